@@ -1,0 +1,38 @@
+"""Bayesian collaborative bandits.
+
+Names load on first use, so that importing the package does not import JAX.
+"""
+
+from importlib import import_module
+from typing import Any
+
+_HOMES = {
+    "ConvergenceError": "errors",
+    "ConvergenceWarning": "errors",
+    "InputError": "errors",
+    "read_log": "data.reader",
+    "ClusterMixture": "models.cluster",
+    "HierarchicalMixture": "models.hierarchical",
+    "LowRankMixture": "models.low_rank",
+    "Gibbs": "samplers.gibbs",
+    "NUTS": "samplers.nuts",
+    "SGLD": "samplers.sgld",
+    "Gate": "inference.gate",
+    "Posterior": "inference.posterior",
+    "Verdict": "inference.verdict",
+    "fit": "inference.fitting",
+    "RealBandit": "policies.real_bandit",
+    "ThompsonSampling": "policies.thompson",
+}
+
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+"""The bayes-collab command."""
+
+__all__: list[str] = []

@@ -1,0 +1,37 @@
+"""The entry point. Commands import the library inside their bodies, so `--help` is quick."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from bayes_collab.errors import ConvergenceError, InputError
+
+BAD_INPUT = 2
+GATE_FAILED = 3
+
+# Each is a module of this package that defines a click command of the same name.
+COMMANDS = ("plan", "demo", "report", "elicit", "compare", "simulate", "evaluate")
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        return getattr(import_module(f"bayes_collab.cli.{cmd_name}"), cmd_name)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (InputError, OSError, ConvergenceError) as error:
+            click.echo(f"Error: {error}", err=True)
+            ctx.exit(GATE_FAILED if isinstance(error, ConvergenceError) else BAD_INPUT)
+
+
+@click.group(cls=Commands)
+@click.version_option(package_name="bayes-collab")
+def main() -> None:
+    """Learn which slot suits each person from few calls, and plan the next ones."""

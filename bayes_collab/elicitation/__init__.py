@@ -1,0 +1,3 @@
+"""From beliefs and past data to priors."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Simulation, metrics and off-policy estimates."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Fitting, the convergence gate, the posterior and model checks."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Policies that turn observations into plans."""
+
+__all__: list[str] = []

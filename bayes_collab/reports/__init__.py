@@ -1,0 +1,3 @@
+"""Plots and the HTML report."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Saved state and model files."""
+
+__all__: list[str] = []
