@@ -11,6 +11,7 @@ _HOMES = {
     "ConvergenceWarning": "errors",
     "InputError": "errors",
     "read_log": "data.reader",
+    "write_plan": "data.plan_file",
     "ClusterMixture": "models.cluster",
     "HierarchicalMixture": "models.hierarchical",
     "LowRankMixture": "models.low_rank",

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayes_collab.data.ids import as_ids, in_natural_order, joined, positions
+from bayes_collab.data.ids import as_ids, in_natural_order, joined, located, positions
+from bayes_collab.data.limits import require_size
 from bayes_collab.errors import InputError
 
 
@@ -27,6 +28,7 @@ class Counts:
 
     @classmethod
     def empty(cls, arms: pd.Index) -> "Counts":
+        require_size(0, len(arms))
         zeros = np.zeros((0, len(arms)), np.int32)
         return cls(as_ids([], "user"), arms, zeros, zeros)
 
@@ -39,24 +41,25 @@ class Counts:
         user_codes, users = factorized(log["user"], "user")
         arm_codes, seen_arms = factorized(log["arm"], "arm")
         arms = in_natural_order(seen_arms) if arms is None else arms
+        require_size(len(users), len(arms))
         cells = user_codes * len(arms) + positions(arms, seen_arms, "arm")[arm_codes]
-
-        def tally(rows: np.ndarray | slice) -> np.ndarray:
-            totals = np.bincount(cells[rows], minlength=len(users) * len(arms))
-            return totals.astype(np.int32).reshape(len(users), len(arms))
-
-        tables = [tally(slice(None)), tally(_ones(log["reward"]))]
+        answered, engaged = _ones(log["reward"]), None
         if "engaged" in log:
             known = log["engaged"].notna().to_numpy()
-            tables += [tally(known), tally(np.flatnonzero(known)[_ones(log["engaged"][known])])]
+            engaged = np.where(known, _ones(log["engaged"], known), np.nan)
+        shape = (len(users), len(arms))
+        tables = [np.zeros(shape, np.int32) for _ in range(2 if engaged is None else 4)]
+        add_calls(tables, cells, answered, engaged)
         return cls(users, arms, *tables)
 
     def __add__(self, other: "Counts") -> "Counts":
-        """Both histories together. `other` must have the same arms; its new users come last."""
-        rows = self.users.get_indexer(other.users)
+        """Both histories together. `other` must have no other arms; its new users come last."""
+        other = other.with_arms(self.arms)
+        rows = located(self.users, other.users)
         is_new = rows < 0
         rows[is_new] = len(self.users) + np.arange(is_new.sum())
         users = joined(self.users, other.users[is_new])
+        require_size(len(users), len(self.arms))
 
         def summed(mine: np.ndarray | None, theirs: np.ndarray | None) -> np.ndarray:
             total = np.zeros((len(users), len(self.arms)), np.int32)
@@ -76,6 +79,7 @@ class Counts:
         """The same history over `arms`, which must include every present arm."""
         if arms.equals(self.arms):
             return self
+        require_size(len(self.users), len(arms))
         columns = positions(arms, self.arms, "arm")
 
         def widened(table: np.ndarray) -> np.ndarray:
@@ -87,7 +91,8 @@ class Counts:
 
     def for_users(self, users: pd.Index) -> "Counts":
         """The rows of `users` in that order, with zeros for anyone never seen."""
-        rows = self.users.get_indexer(users)
+        require_size(len(users), len(self.arms))
+        rows = located(self.users, users)
 
         def picked(table: np.ndarray) -> np.ndarray:
             chosen = np.zeros((len(users), len(self.arms)), np.int32)
@@ -97,7 +102,7 @@ class Counts:
         return self._mapped(users, self.arms, picked)
 
     def without_users(self, users: pd.Index) -> "Counts":
-        kept = ~self.users.isin(users)
+        kept = located(users.unique(), self.users) < 0
         return self._mapped(self.users[kept], self.arms, lambda table: table[kept])
 
     def _mapped(
@@ -117,14 +122,29 @@ def require_log(log: object) -> None:
 
 def factorized(column: pd.Series, role: str) -> tuple[np.ndarray, pd.Index]:
     """Each row's position among the column's distinct, validated ids."""
-    codes, distinct = pd.factorize(column, use_na_sentinel=False)
+    try:
+        codes, distinct = pd.factorize(column, use_na_sentinel=False)
+    except (TypeError, NotImplementedError):
+        raise InputError(f"every {role} must be a string or an integer") from None
     return codes.astype(np.int64), as_ids(distinct, role)
 
 
-def _ones(column: pd.Series) -> np.ndarray:
-    is_binary = column.isin([0, 1]).to_numpy()
-    if not is_binary.all():
-        row = int(is_binary.argmin())
+def add_calls(
+    tables: list[np.ndarray], cells: np.ndarray, answered: np.ndarray, engaged: np.ndarray | None
+) -> None:
+    """Count calls into tables in the order of `Counts`. `engaged` is NaN where unknown."""
+    selections: list[np.ndarray | slice] = [slice(None), answered]
+    if engaged is not None:
+        selections += [~np.isnan(engaged), engaged == 1]
+    for table, rows in zip(tables, selections, strict=False):
+        np.add.at(table.reshape(-1), cells[rows], np.int32(1))
+
+
+def _ones(column: pd.Series, known: np.ndarray | None = None) -> np.ndarray:
+    ones, zeros = ((column == value).to_numpy(dtype=bool, na_value=False) for value in (1, 0))
+    is_bad = ~(ones | zeros) if known is None else known & ~(ones | zeros)
+    if is_bad.any():
+        row = int(is_bad.argmax())
         value = column.iloc[row : row + 1].tolist()[0]
         raise InputError(f"{column.name} must be 0 or 1, but row {row + 1} has {value!r}")
-    return column.to_numpy(dtype=bool)
+    return ones

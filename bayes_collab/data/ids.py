@@ -6,7 +6,10 @@ from numbers import Integral
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from bayes_collab.data.limits import MAX_FIELD_LENGTH
 from bayes_collab.errors import InputError
 
 Id = str | int
@@ -28,7 +31,25 @@ def as_ids(values: Iterable[Id], role: str) -> pd.Index:
         for value in ids:
             if isinstance(value, bool) or not isinstance(value, str | Integral):
                 raise InputError(f"{role} {value!r} is neither a string nor an integer")
-    return ids.infer_objects()
+    ids = ids.infer_objects()
+    if _is_arrow_text(ids) and len(ids) and ids.str.len().max() > MAX_FIELD_LENGTH:
+        raise InputError(f"one {role} id is over the limit of {MAX_FIELD_LENGTH:,} characters")
+    return ids
+
+
+def _is_arrow_text(ids: pd.Index) -> bool:
+    return isinstance(ids.dtype, pd.StringDtype) and ids.dtype.storage == "pyarrow"
+
+
+def located(known: pd.Index, ids: pd.Index) -> np.ndarray:
+    """Where each id stands among the distinct `known`, or -1."""
+    if not (_is_arrow_text(known) and _is_arrow_text(ids)):
+        return known.get_indexer(ids)
+    if known.equals(ids):
+        return np.arange(len(ids))
+    # pandas would first make a Python object of every id.
+    found = pc.index_in(pa.array(ids.array), value_set=pa.array(known.array))
+    return np.array(found.fill_null(-1), np.intp)
 
 
 def as_distinct_ids(values: Iterable[Id], role: str) -> pd.Index:
@@ -49,7 +70,7 @@ def joined(first: pd.Index, second: pd.Index) -> pd.Index:
 
 def positions(known: pd.Index, ids: pd.Index, role: str) -> np.ndarray:
     """Where each id stands in `known`. An unknown one is an error, never dropped."""
-    found = known.get_indexer(ids)
+    found = located(known, ids)
     if (found < 0).any():
         unknown = ids[found < 0].tolist()[0]
         listed = ", ".join(map(repr, known[:15].tolist())) + (", ..." if len(known) > 15 else "")
@@ -60,8 +81,8 @@ def positions(known: pd.Index, ids: pd.Index, role: str) -> np.ndarray:
 def in_natural_order(ids: pd.Index) -> pd.Index:
     """Sorted with numbers by value, so that slot 7 comes before slot 10."""
 
-    def key(position: int) -> list[str | int]:
-        parts = re.split(r"([0-9]+)", str(ids[position]))
-        return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+    def key(position: int) -> tuple[list[str | int], str]:
+        parts = re.split(r"([0-9]+)", text := str(ids[position]))
+        return [int(part) if index % 2 else part for index, part in enumerate(parts)], text
 
     return ids[sorted(range(len(ids)), key=key)]

@@ -1,0 +1,23 @@
+"""The largest input accepted. Passing one of these nearly always means a wrong column."""
+
+from bayes_collab.errors import InputError
+
+MAX_USERS = 50_000_000
+MAX_ARMS = 2_000
+MAX_CELLS = 500_000_000
+MAX_FIELD_LENGTH = 1_000
+
+
+def require_size(users: int, arms: int) -> None:
+    """Refuse a users x arms table that is too large, before anything allocates it."""
+    wrong_arm = "Was a column of times or ids taken for the arm?"
+    wrong_user = "Was a column of call ids taken for the user?"
+    if arms > MAX_ARMS:
+        raise InputError(f"{arms:,} arms are over the limit of {MAX_ARMS:,}. {wrong_arm}")
+    if users > MAX_USERS:
+        raise InputError(f"{users:,} users are over the limit of {MAX_USERS:,}. {wrong_user}")
+    if users * arms > MAX_CELLS:
+        raise InputError(
+            f"{users:,} users x {arms:,} arms are over the limit of {MAX_CELLS:,} cells. "
+            + (wrong_arm if arms > 50 else wrong_user)
+        )
