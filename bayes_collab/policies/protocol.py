@@ -12,6 +12,8 @@ from bayes_collab.data.ids import Id, as_distinct_ids, as_ids, joined, positions
 from bayes_collab.errors import InputError, require_whole
 from bayes_collab.policies.planning import Request, Scorer, make_plan
 
+_POLICY_STREAM = 0xB4D17
+
 
 class Policy(Protocol):
     """`update` takes a log (user, arm, reward); `choose` returns a plan."""
@@ -37,7 +39,8 @@ class CountingPolicy(ABC):
         if not len(self._counts.arms):
             raise InputError("a policy needs at least one arm")
         self._retired = np.zeros(len(self._counts.arms), bool)
-        self._rng = np.random.default_rng(seed)
+        # Not default_rng(seed): a caller who simulates rewards with that would share our coins.
+        self._rng = np.random.default_rng([seed, _POLICY_STREAM])
 
     @property
     def arms(self) -> list[Id]:

@@ -1,0 +1,135 @@
+"""Walking a policy through a log, so that each row is planned from earlier rows alone."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayes_collab.data.counts import Counts, factorized
+from bayes_collab.data.ids import positions
+from bayes_collab.errors import InputError
+from bayes_collab.evaluation.loop import planned
+from bayes_collab.policies.completion import arm_means
+from bayes_collab.policies.protocol import Policy
+
+_PRIOR_CALLS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """A validated log, oldest first, with each row's user, arm and period as numbers."""
+
+    log: pd.DataFrame
+    counts: Counts
+    user: np.ndarray
+    arm: np.ndarray
+    reward: np.ndarray
+    propensity: np.ndarray  # NaN where unknown
+    period: np.ndarray
+    is_complete: bool  # every user's rows come in sweeps that try each arm once
+
+    @classmethod
+    def of(cls, log: pd.DataFrame, periods: int) -> "History":
+        counts = Counts.of(log)
+        if not len(log):
+            raise InputError("the log has no calls to evaluate a policy on")
+        propensity, times = _propensities(log), _time_ranks(log)
+        order = np.arange(len(log)) if times is None else np.argsort(times, kind="stable")
+        user = factorized(log["user"], "user")[0][order]
+        codes, seen = factorized(log["arm"], "arm")
+        arm, arms = positions(counts.arms, seen, "arm")[codes][order], len(counts.arms)
+
+        when = _earlier_alike(user)
+        sweep = _earlier_alike(user * arms + arm)
+        is_complete = not (counts.trials.sum(axis=1) % arms).any() and (when // arms == sweep).all()
+        if times is None:
+            when = sweep if is_complete else when
+        elif is_complete:  # a sweep is never split, or its first rows would betray its last
+            when = pd.Series(times[order]).groupby([user, sweep]).transform("min").to_numpy()
+        else:
+            when = times[order]
+        log = log.iloc[order]
+        reward, period = log["reward"].to_numpy(float), _periods(when, periods)
+        return cls(log, counts, user, arm, reward, propensity[order], period, bool(is_complete))
+
+
+class Replay(NamedTuple):
+    """Per row: the policy's arm, and a reward model's estimates for it and for the logged arm."""
+
+    arm: np.ndarray
+    modelled_choice: np.ndarray
+    modelled_logged: np.ndarray
+    passed: list[bool]
+
+
+def replay(
+    policy: Policy, history: History, own_calls_only: bool, on_period: Callable[[], object]
+) -> Replay:
+    """One plan a period. The policy then learns that period's rows, or those that it chose."""
+    rows_in_all, counts = len(history.log), history.counts
+    walk = Replay(np.empty(rows_in_all, np.int64), np.empty(rows_in_all), np.empty(rows_in_all), [])
+    trials, successes = np.zeros_like(counts.trials), np.zeros_like(counts.successes)
+    for period in range(history.period.max() + 1):
+        rows = np.flatnonzero(history.period == period)
+        present, place = np.unique(history.user[rows], return_inverse=True)
+        _, chosen, verdict = planned(policy, counts.users[present], counts.arms)
+        walk.passed.extend(verdict)
+        walk.arm[rows] = chosen[place, 0]
+
+        rates, cells = _modelled_rates(trials, successes), (history.user[rows], history.arm[rows])
+        walk.modelled_choice[rows] = rates[history.user[rows], walk.arm[rows]]
+        walk.modelled_logged[rows] = rates[cells]
+        np.add.at(trials, cells, 1)
+        np.add.at(successes, cells, history.reward[rows].astype(successes.dtype))
+
+        seen = rows[walk.arm[rows] == history.arm[rows]] if own_calls_only else rows
+        policy.update(history.log.iloc[seen])
+        on_period()
+    return walk
+
+
+def _modelled_rates(trials: np.ndarray, successes: np.ndarray) -> np.ndarray:
+    """Each cell's rate, shrunk towards the arm's mean plus the user's usual lead on it."""
+    means = arm_means(trials, successes)
+    lead = (successes - trials * means).sum(axis=1) / (trials.sum(axis=1) + _PRIOR_CALLS)
+    prior = np.clip(means + lead[:, None], 0, 1)
+    return (successes + _PRIOR_CALLS * prior) / (trials + _PRIOR_CALLS)
+
+
+def _periods(when: np.ndarray, most: int) -> np.ndarray:
+    """At most `most` periods that never split a moment. Early ones are short: more is learnt."""
+    _, moment, sizes = np.unique(when, return_inverse=True, return_counts=True)
+    if len(sizes) <= most:
+        return moment
+    steps = np.arange(1, most)
+    wanted = np.searchsorted(sizes.cumsum(), len(when) * (steps / most) ** 2, side="right")
+    starts = steps + np.maximum.accumulate(np.clip(wanted - steps, 0, len(sizes) - most))
+    return np.searchsorted(starts, moment, side="right")
+
+
+def _earlier_alike(keys: np.ndarray) -> np.ndarray:
+    return pd.Series(keys).groupby(keys).cumcount().to_numpy()
+
+
+def _time_ranks(log: pd.DataFrame) -> np.ndarray | None:
+    if "time" not in log or log["time"].isna().any():
+        return None
+    if log["time"].dtype.kind not in "Miuf":
+        raise InputError("the log's time column must hold datetimes or numbers, as from read_log")
+    return pd.factorize(log["time"], sort=True)[0]
+
+
+def _propensities(log: pd.DataFrame) -> np.ndarray:
+    if "propensity" not in log:
+        return np.full(len(log), np.nan)
+    given = log["propensity"]
+    values = pd.to_numeric(given, errors="coerce").to_numpy(float, na_value=np.nan)
+    if (is_bad := given.notna().to_numpy() & ~((values > 0) & (values <= 1))).any():
+        row = int(is_bad.argmax())
+        raise InputError(
+            "a propensity must be above 0 and at most 1, or empty, "
+            f"but row {row + 1} has {given.iloc[row : row + 1].tolist()[0]!r}"
+        )
+    return values

@@ -1,0 +1,50 @@
+"""Rules that share nothing between users: random calling, and UCB for each user alone."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from bayes_collab.data.ids import Id
+from bayes_collab.errors import require_number
+from bayes_collab.policies.completion import arm_means
+from bayes_collab.policies.planning import Scorer, Scores
+from bayes_collab.policies.protocol import CountingPolicy
+
+
+def uniform_scorer(trials: np.ndarray, successes: np.ndarray) -> Scorer:
+    means = arm_means(trials, successes)
+
+    def score(rows: slice, failed: np.ndarray) -> Scores:
+        return Scores(np.zeros((1, *failed.shape)), np.broadcast_to(means, failed.shape))
+
+    return Scorer(score, "uniform")
+
+
+class Uniform(CountingPolicy):
+    """Random calling: every attempt takes a uniformly random allowed arm."""
+
+    def _scorer(self, users: pd.Index) -> Scorer:
+        return uniform_scorer(self._counts.trials, self._counts.successes)
+
+
+class PerUserUCB(CountingPolicy):
+    """Each user tries every arm once, then takes the best rate + width sqrt(log t / calls)."""
+
+    def __init__(self, arms: Iterable[Id], *, width: float = math.sqrt(2), seed: int = 0) -> None:
+        super().__init__(arms, seed=seed)
+        require_number("width", width, 0)
+        self._width = width
+
+    def _scorer(self, users: pd.Index) -> Scorer:
+        own = self._counts.for_users(users)
+
+        def score(rows: slice, failed: np.ndarray) -> Scores:
+            calls, successes = own.trials[rows] + failed, own.successes[rows]
+            bonus = self._width * np.sqrt(np.log1p(calls.sum(axis=1, keepdims=True)))
+            tried = np.maximum(calls, 1)
+            bounds = np.where(calls > 0, successes / tried + bonus / np.sqrt(tried), 2 + bonus)
+            return Scores(bounds[None], (successes + 1) / (calls + 2))
+
+        return Scorer(score, "ucb")

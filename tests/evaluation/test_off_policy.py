@@ -1,0 +1,141 @@
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from bayes_collab.errors import InputError
+from bayes_collab.evaluation import EvaluationWarning, evaluate, make_problem
+from bayes_collab.policies.baselines import PhasedMC, ShrunkBeta
+
+
+class Constant:
+    def __init__(self, arms, seed):
+        self.arm = arms[0]
+
+    def choose(self, users):
+        return pd.DataFrame({"user": users, "arm": self.arm})
+
+    def update(self, log):
+        pass
+
+
+class Watched(ShrunkBeta):
+    def __init__(self, arms):
+        super().__init__(arms)
+        self.plans, self.logs = [], []
+
+    def choose(self, users):
+        self.plans.append(super().choose(users))
+        return self.plans[-1]
+
+    def update(self, log):
+        self.logs.append(log)
+        super().update(log)
+
+
+def logged(truth, chances, calls, rng):
+    users = np.tile(np.arange(len(truth)), calls)
+    arms = rng.choice(len(chances), len(users), p=chances)
+    rewards = rng.random(len(users)) < truth[users, arms]
+    columns = {"user": users, "arm": arms, "reward": rewards.astype(int)}
+    return pd.DataFrame(columns).assign(propensity=np.array(chances)[arms])
+
+
+def every_slot(truth, days, rng):
+    users, _, arms = np.indices((len(truth), days, truth.shape[1])).reshape(3, -1)
+    rewards = rng.random(len(users)) < truth[users, arms]
+    return pd.DataFrame({"user": users, "arm": arms, "reward": rewards.astype(int)})
+
+
+@pytest.mark.filterwarnings("ignore::bayes_collab.evaluation.EvaluationWarning")
+def test_intervals_cover_the_truth_though_a_users_rows_are_dependent():
+    rng, trials, tables = np.random.default_rng(0), 150, []
+    for _ in range(trials):
+        # Rates are 0.6 and 0.2 on average, and the log takes the first 30% of the time.
+        truth = np.outer(rng.choice([0.02, 1.0], 80), [0.6, 0.2]) / 0.51
+        truth[:, 0] = np.minimum(truth[:, 0], 1)
+        tables.append(
+            evaluate(logged(truth, [0.3, 0.7], 30, rng), {"it": Constant}, refits=2).table
+        )
+    rate = (0.02 * 0.6 / 0.51 + 1) / 2
+    gain = rate - (0.3 * rate + 0.7 * 0.2)
+    for _, table in pd.concat(tables).groupby("method"):
+        assert abs(table["rate"].mean() - rate) < 4 * table["rate"].sem()
+        for low, true, high in (("low", rate, "high"), ("gain_low", gain, "gain_high")):
+            coverage = ((table[low] < true) & (true < table[high])).mean()
+            assert coverage > 0.95 - 3 * np.sqrt(0.95 * 0.05 / trials)
+            spread = table["rate" if low == "low" else "gain"].std()
+            width = (table[high] - table[low]).mean() / (2 * 1.99)
+            assert width == pytest.approx(spread, rel=4 / np.sqrt(2 * trials))
+
+
+def test_a_learning_policy_is_valued_from_another_policys_propensities():
+    rng, truth = np.random.default_rng(0), make_problem("calls7", users=1500).pickup
+    logger, batches = PhasedMC(range(7), beta=8, seed=1), []
+    for _ in range(8):
+        plan = logger.choose(range(1500))
+        batches.append(plan.assign(reward=rng.random(1500) < truth[plan["user"], plan["arm"]]))
+        logger.update(batches[-1])
+    policy = Watched(range(7))
+    table = evaluate(pd.concat(batches), {"it": lambda *_: policy}, level=0.999).table
+    plans = pd.concat(policy.plans)
+    rate = truth[plans["user"], plans["arm"]].mean()
+    assert table["method"].tolist() == ["ips", "self-normalised", "doubly robust"]
+    assert ((table["low"] < rate) & (rate < table["high"])).all()
+    assert (table["gain_low"] > 0).any()
+
+
+def test_replay_on_every_slot_is_exact_and_shows_a_policy_only_its_own_calls():
+    log = every_slot(make_problem("calls7", users=50).pickup, 6, np.random.default_rng(0))
+    log["day"] = np.arange(len(log)) // 7 % 6
+    policy = Watched(range(7))
+    result = evaluate(log, {"it": lambda *_: policy})
+    chosen = pd.concat(plan.assign(day=day) for day, plan in enumerate(policy.plans))
+    assert result.table["rate"].item() == pytest.approx(chosen.merge(log)["reward"].mean())
+    assert result.table["logged"].item() == pytest.approx(log["reward"].mean())
+    assert [len(seen) for seen in policy.logs] == [50] * 6
+    assert (result.learn_from, result.warnings) == ("own", ())
+
+
+@pytest.mark.parametrize("refits", [1, 5, 39, 60])
+def test_refits_are_bounded_and_see_only_the_past(refits):
+    rng = np.random.default_rng(0)
+    log = logged(np.full((40, 2), 0.5), [0.5, 0.5], 10, rng)
+    log["time"] = pd.Timestamp("2026-01-01") + pd.to_timedelta(rng.integers(40, size=400), "D")
+    policy = Watched([0, 1])
+    evaluate(log, {"it": lambda *_: policy}, refits=refits)
+    assert len(policy.plans) == min(refits, 40)
+    assert sum(map(len, policy.logs)) == len(log)
+    assert all(one["time"].max() < two["time"].min() for one, two in pairwise(policy.logs))
+
+
+def test_pure_noise_shows_no_gain():
+    log = logged(np.full((1000, 4), 0.5), [0.25] * 4, 8, np.random.default_rng(0))
+    table = evaluate(log, "shrunk:strength=0.1", level=0.999).table
+    assert len(table) == 4
+    assert ((table["gain_low"] < 0) & (table["gain_high"] > 0)).all()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda log: log.head(120), "worth about"),
+        (lambda log: log[(log["user"] < 50) | (log["arm"] == 1)], "weights average"),
+        (lambda log: log.drop(columns="propensity"), "assumes"),
+        (lambda log: log.drop(columns="propensity").assign(arm=log["user"] % 2), "not chosen unif"),
+        (lambda log: log.assign(propensity=log["propensity"].where(log["user"] > 0)), "20 calls"),
+        (lambda log: log.assign(user=log["user"] % 3), "the log has 3"),
+    ],
+)
+def test_doubts_are_warnings(change, message):
+    log = logged(np.full((100, 2), 0.5), [0.5, 0.5], 20, np.random.default_rng(0))
+    with pytest.warns(EvaluationWarning, match=message):
+        evaluate(change(log), {"it": Constant}, refits=2)
+
+
+@pytest.mark.parametrize("propensity", [0, 1.5, "high"])
+def test_a_bad_propensity_is_refused(propensity):
+    log = pd.DataFrame({"user": 1, "arm": 1, "reward": 1, "propensity": [0.5, propensity]})
+    with pytest.raises(InputError, match="row 2"):
+        evaluate(log, "uniform")
