@@ -1,8 +1,10 @@
 """From one file to batches of valid calls that have not been counted before."""
 
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +12,7 @@ import pyarrow.compute as pc
 
 from bayes_collab.data import cells, outcomes
 from bayes_collab.data.cells import as_text, each_distinct, each_missing, is_empty
-from bayes_collab.data.hashing import combined, hash_text
+from bayes_collab.data.hashing import combined, hash_text, mix
 from bayes_collab.data.layout import find_layout, resemblance
 from bayes_collab.data.ledger import Ledger, Posting
 from bayes_collab.data.limits import require_size
@@ -64,12 +66,27 @@ class LogFile:
         for batch in self._source.batches(layout.first_row, columns, len(layout.header)):
             take(self._calls(Sieve(batch, self._source, layout, self.summary), posting))
             end = batch.first_row + len(batch.too_wide)
-        if self._has_unkeyed_rows and (ledger.exports or len(ledger.timed_calls)):
+        if self._has_unkeyed_rows and ledger != Ledger():
             self.summary.note(
                 "These calls have no ids or dates, so any that another export also holds count "
                 "twice, unless this file is that one or that one with rows added at the end."
             )
+        self._note_doubtful_ids()
         return posting.close(end, self._has_unkeyed_rows)
+
+    def _note_doubtful_ids(self) -> None:
+        """Ids stay as typed, so point out the ones that look like slips."""
+        spellings: dict[str, str] = {}
+        for arm in self._arms:
+            first = spellings.setdefault(normalize("NFKC", arm).casefold().rstrip("."), arm)
+            if first != arm:
+                self.summary.note(f"Arms {first!r} and {arm!r} look alike, but count as two.")
+        rows = self._source.head[self._layout.first_row :]
+        for role in sorted({"user", "arm"} & set(self._layout.columns)):
+            column = self._layout.columns[role]
+            ids = [row[column] for row in rows if any(row[column : column + 1])]
+            if ids and all(re.fullmatch(r"\d+\.0", cell) for cell in ids):
+                self.summary.note(f"The {role}s end in .0, and differ from the same without it.")
 
     def _calls(self, sieve: Sieve, posting: Posting) -> Calls:
         reward = self._rewards(sieve)
@@ -90,7 +107,7 @@ class LogFile:
         if times is not None and self.derives_slots:
             slots = self._options.slots.codes(times.second_of_day, times.local)
             sieve.drop(slots < 0, "outside every slot")
-        self._drop_repeats(sieve, times, posting)
+        self._drop_repeats(sieve, times, optional.get("attempt"), posting)
         kept = sieve.kept
         self.summary.counted += int(kept.sum())
         return Calls(
@@ -179,7 +196,9 @@ class LogFile:
             sieve.refuse(answered & (length == 0), "message_length", "is not a length")
         return np.where(np.isnan(heard + length), np.nan, heard > outcomes.ENGAGED_SHARE * length)
 
-    def _drop_repeats(self, sieve: Sieve, times: Times | None, posting: Posting) -> None:
+    def _drop_repeats(
+        self, sieve: Sieve, times: Times | None, attempt: np.ndarray | None, posting: Posting
+    ) -> None:
         """Know a call by its id, or else by its user and time, or else by its file."""
         sieve.drop(
             np.arange(len(sieve.kept)) < posting.rows_known - sieve.first_row, ALREADY_COUNTED
@@ -188,7 +207,11 @@ class LogFile:
         if "call_id" in sieve.cells:
             rows = unkeyed & ~each_missing(sieve.cells["call_id"])
             keys = [hash_text(sieve.cells[role].filter(rows)) for role in ("call_id", "user")]
-            repeated[rows] = posting.repeated_ids(combined(*keys))
+            calls = combined(*keys)
+            if attempt is not None:  # some diallers keep one id for a call and its retries
+                retry = np.where(attempt[rows] > 1, attempt[rows], 0)
+                calls ^= mix(retry.astype(np.uint64))
+            repeated[rows] = posting.repeated_ids(calls)
             unkeyed &= ~rows
         if times is not None:
             rows = unkeyed & (times.identity != 0)

@@ -44,7 +44,8 @@ def read_wide(
     used = [c for c in range(len(header)) if any(any(r[c : c + 1]) for r in source.head[top:])]
     user = (role_columns(header, "user") or used or [0])[0]
     columns = [column for column in used if column != user and header[column]]
-    if not columns or any(0 < number(header[c]) < 1 for c in columns):
+    labels = [*header, *(row[user] for row in source.head[top:] if len(row) > user)]
+    if not columns or (user_header(source.head) is None and any(0 < number(x) < 1 for x in labels)):
         raise InputError(f"{source.path}: needs a header, with the user column and then the arms")
     try:
         arms = as_distinct_ids([header[column] for column in columns], "arm")

@@ -18,7 +18,8 @@ from bayes_collab.errors import InputError
 _PARQUET_SUFFIXES = (".parquet", ".pq")
 _BLOCK_ROWS = 1_000_000
 # A spreadsheet set to another separator starts a new cell after it, whatever the quotes.
-_FORMULA = r"(^|[;\t\r\n])('*[\s\p{Zs}\"]*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}])"
+_FORMULA = r"(^|[;\t\r\n])('*[\v\f\p{Zs}\"]*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}])"
+_LEADING_CONTROL = r"^('*[\t\r\n])"
 _NUMBER = r"^[+-][0-9]+(\.[0-9]+)?$"
 
 
@@ -78,8 +79,11 @@ def _write_csv(table: pa.Table, file: BinaryIO) -> None:
 
 def _escaped(text: pa.Array) -> pa.Array:
     is_risky = pc.and_not(
-        pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NUMBER)
+        pc.match_substring_regex(text, f"{_FORMULA}|{_LEADING_CONTROL}"),
+        pc.match_substring_regex(text, _NUMBER),
     )
     if not pc.any(is_risky).as_py():
         return text
-    return pc.if_else(is_risky, pc.replace_substring_regex(text, _FORMULA, r"\1'\2"), text)
+    escaped = pc.replace_substring_regex(text, _FORMULA, r"\1'\2")
+    escaped = pc.replace_substring_regex(escaped, _LEADING_CONTROL, r"'\1")
+    return pc.if_else(is_risky, escaped, text)

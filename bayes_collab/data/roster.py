@@ -14,7 +14,7 @@ from bayes_collab.data.ids import in_natural_order, located, positions
 from bayes_collab.data.limits import require_size
 from bayes_collab.data.matrix import names_a_user, read_wide, user_header
 from bayes_collab.data.small_table import SmallTable, filled, first_full_row, role_columns
-from bayes_collab.data.sources import FilePath, Source, open_source
+from bayes_collab.data.sources import FilePath, Rows, Source, open_source
 from bayes_collab.errors import InputError
 
 _CAPACITY_NAMES = {"capacity", "limit", "max", "maxcalls", "calls", "users"}
@@ -54,10 +54,10 @@ def _bare_list(source: Source) -> pd.Index:
     column = next(column for column, cell in enumerate(rows[0]) if cell)
     start = int(source.form == "Parquet")  # which always has a header
     users = SmallTable(source, start, [""] * (column + 1), [column]).ids(column, "user")
-    has_digit = users[:100].str.contains(r"\d")
-    if len(users) > 1 and not start and not has_digit[0] and has_digit[1:].all():
+    like_a_code = users[:100].str.fullmatch(r"\S*\d\S*|[\d\s()+-]+")
+    if not start and len(users) and not like_a_code[0] and like_a_code.mean() >= 1 / 3:
         raise InputError(
-            f"{source.path}: {quoted(users[0])} could be a header or an id. {rename}, "
+            f"{source.path}: {quoted(users[0])} could be a header, a title or an id. {rename}, "
             "or put that header above it"
         )
     return users.unique()
@@ -148,7 +148,7 @@ def read_capacity(
 
 
 def _count(cell: str) -> float:
-    if re.fullmatch(r"[1-9]\d{0,2}([, _]\d{3})+", cell):
+    if re.fullmatch(r"[1-9]\d{0,2}([,\s_]\d{3})+", cell):
         return float(re.sub(r"\D", "", cell))
     is_doubtful = re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", cell)  # 1.000 is one or a thousand
     value = number(cell)
@@ -165,9 +165,13 @@ def _capacity_values(text: str) -> list[tuple[str, int]]:
     return pairs
 
 
+def _arm_headers(rows: Rows) -> list[int]:
+    return [top for top, row in enumerate(rows) if filled(row) > 1 and role_columns(row, "arm")]
+
+
 def _capacity_file(path: FilePath) -> list[tuple[str, int]]:
-    source = open_source(path, lambda rows: int(any(role_columns(row, "arm") for row in rows)))
-    top = first_full_row(source.head)
+    source = open_source(path, lambda rows: len(_arm_headers(rows)))
+    top = [*_arm_headers(source.head), first_full_row(source.head)][0]
     first = source.head[top] if source.head else []
     used = [column for column, cell in enumerate(first) if cell]
     arms = role_columns(first, "arm") or used[:1]

@@ -115,17 +115,21 @@ class _Text(Source):
         self, path: Path, start: bytes, score: Callable[[Rows], int], encoding: str | None
     ) -> None:
         super().__init__(path)
-        while len(start) > _HEAD_BYTES - 512 and start[-1] > 127:
-            start = start[:-2]  # end on a whole character
+        if len(start) == _HEAD_BYTES:  # end on a whole character
+            ends = range(_HEAD_BYTES - 2, 0, -2)
+            start = start[: next((end for end in ends if start[end] >> 6 != 0b10), 0)]
         self._encoding = encoding or str(
-            UnicodeDammit(start, user_encodings=["utf-8", "windows-1252"]).original_encoding
-            or "utf-8"
+            UnicodeDammit(start or b" ", user_encodings=["utf-8", "windows-1252"]).original_encoding
         )
         text = start.decode(self._encoding, "replace").removeprefix("\ufeff")
         if "\0" in text:
-            raise InputError(f"{path}: is not CSV, TSV, Parquet or xlsx; save it as one of them")
-        heads = {mark: _first_rows(text, mark) for mark in ",;\t|"}
-        self._delimiter = max(heads, key=lambda mark: (score(heads[mark]), _evenness(heads[mark])))
+            raise InputError(
+                f"{path}: holds NUL bytes, so it is not text. Save it as CSV, Parquet or xlsx"
+            )
+        heads = {mark: _first_rows(text, mark) for mark in "\t;,|"}
+        fits = {mark: (score(rows), *_evenness(rows)) for mark, rows in heads.items()}
+        best = max(fits, key=fits.__getitem__)  # on a tie, the commas are decimal ones
+        self._delimiter = "," if fits[best] == fits[","] and not fits[best][1] else best
         self.head = heads[self._delimiter]
         self.form = f"text, {self._encoding}"
 

@@ -1,0 +1,276 @@
+"""Every form of a log gives its clean twin, or a message that says what to do."""
+
+import gzip
+import re
+from datetime import datetime
+from pathlib import Path
+
+import click
+import openpyxl
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+
+from bayes_collab import InputError, read_log
+from bayes_collab.cli.log_options import log_options
+
+CLEAN = "user,arm,reward\n007,am,1\nJosé,pm,0\n7,am,0\n"
+ROWS = [["007", "am", 1], ["José", "pm", 0], ["7", "am", 0]]
+FORMS = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "semicolons": CLEAN.replace(",", ";"),
+    "bom": CLEAN.encode("utf-8-sig"),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "excel csv": CLEAN.encode("cp1252"),
+    "excel unicode text": CLEAN.replace(",", "\t").encode("utf-16"),
+    "excel sep line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "title": "Calls, week 3, all districts, by user\n\n" + CLEAN,
+    "empty rows": "\n" + CLEAN.replace("\n", "\n\n,,\n"),
+    "padded": CLEAN.replace(",", " ,\xa0").replace("\n", " \n"),
+    "quoted": re.sub(r"([^,\n]+)", r' "\1"', CLEAN),
+    "extra columns": 'n,user,arm,reward,note\n1,007,am,1,"a,\nb"\n2,José,pm,0\n3,7,am,0,,\n',
+    "no last newline": CLEAN.rstrip(),
+}
+
+
+def rows(log):
+    return log[["user", "arm", "reward"]].to_numpy().tolist()
+
+
+def workbook(path, **sheets):
+    book = openpyxl.Workbook()
+    for name, content in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in content:
+            sheet.append(row)
+    book.save(path)
+    return path
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_text_forms_read_alike(write, form):
+    log = read_log(write(FORMS[form]))
+    assert rows(log) == ROWS
+    assert list(log) == ["user", "arm", "reward"]
+    assert log.attrs["left_out"] == {}
+
+
+def test_gzip_parquet_and_xlsx_read_alike(write, tmp_path):
+    clean = read_log(write(CLEAN))
+    clean.astype({"arm": "category", "reward": bool}).to_parquet(tmp_path / "log.parquet")
+    table = [["Week 3"], [], ["User", "Slot", "Answered"], *ROWS[:2], [7, "am", False]]
+    for path in (
+        write(gzip.compress(CLEAN.encode()), "log.csv.gz"),
+        tmp_path / "log.parquet",
+        workbook(tmp_path / "log.xlsx", about=[["A cover sheet"]], calls=table),
+    ):
+        pd.testing.assert_frame_equal(read_log(path), clean)
+
+
+def test_typed_cells_become_text_and_times(tmp_path):
+    noon = datetime(2026, 3, 4, 12)
+    frame = pd.DataFrame({"user": [919876543210.0], "arm": [7], "reward": [1.0], "time": [noon]})
+    frame.set_index("user").to_parquet(tmp_path / "log.parquet")
+    frame.to_excel(tmp_path / "log.xlsx", index=False)
+    for name in ("log.parquet", "log.xlsx"):
+        assert read_log(tmp_path / name).to_numpy().tolist() == [["919876543210", "7", 1, noon]]
+
+
+def test_two_sheets_of_calls_need_a_choice(tmp_path):
+    header = ["user", "arm", "reward"]
+    path = workbook(tmp_path / "log.xlsx", one=[header, ROWS[0]], two=[header, ROWS[1]])
+    with pytest.raises(InputError, match=r"'one' or 'two'.*--sheet"):
+        read_log(path)
+    assert rows(read_log(path, sheet="two")) == [ROWS[1]]
+
+
+def test_an_encoding_that_shows_late_is_refused_until_named(write):
+    filler = "a,am,1," + "x" * 500 + "\n"
+    path = write(("user,arm,reward,note\n" + filler * 2200 + "José,pm,0,\n").encode("cp1252"))
+    with pytest.raises(InputError, match="--encoding"):
+        read_log(path)
+    assert rows(read_log(path, encoding="cp1252"))[-1] == ROWS[1]
+
+
+@pytest.mark.parametrize("shift", range(3))
+def test_a_long_utf8_file_is_not_taken_for_another_encoding(write, shift):
+    row = "मीरा,am,1," + "म" * 3000 + "\n"
+    log = read_log(write("user,arm,reward,note" + " " * shift + "\n" + row * 120))
+    assert set(log["user"]) == {"मीरा"}
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "USER, Arm ,REWARD",
+        "User ID,Slot,Answered",
+        "beneficiary_id,slot,Status",
+        "Msisdn,arm,reward",
+        "To,arm,reward",
+    ],
+)
+def test_common_headers_need_no_options(write, header):
+    assert rows(read_log(write(CLEAN.replace("user,arm,reward", header)))) == ROWS
+
+
+@pytest.mark.parametrize("name", ["time", "Timestamp", "StartTime", "start_time"])
+def test_common_time_headers(write, name):
+    log = read_log(write(f"user,{name},reward\na,2026-03-04 09:00,1\n"))
+    assert log["time"].tolist() == [datetime(2026, 3, 4, 9)]
+
+
+def test_two_candidates_ask_and_options_win(write):
+    path = write("user_id,Msisdn,arm,reward,heard\na,555,am,1,0\n")
+    with pytest.raises(InputError, match=r"'user_id' or 'Msisdn'.*--user-column"):
+        read_log(path)
+    assert rows(read_log(path, user="msisdn", reward="heard")) == [["555", "am", 0]]
+    with pytest.raises(InputError, match=r"no column 'who'.*'user_id'"):
+        read_log(path, user="who")
+
+
+def test_ids_are_kept_as_typed(write):
+    ids = ["007", "7", "+15550100", "NA", "null", "12345678901234567890", "मीरा", "1e5", "7.0"]
+    log = read_log(write("user,arm,reward\n" + "".join(f"{i},{i},1\n" for i in ids)))
+    assert log["user"].tolist() == log["arm"].tolist() == ids
+
+
+def test_ids_that_look_like_slips_are_pointed_out(write):
+    summary = read_log(write("user,arm,reward\n1.0,AM,1\n2.0,am,0\n")).attrs["summary"]
+    assert "'AM' and 'am' look alike" in summary
+    assert "users end in .0" in summary
+
+
+def test_reward_spellings(write):
+    words = ["1", "1.0", "TRUE", "Yes", "0", "0.0", "false", "NO"]
+    log = read_log(write("user,arm,reward\n" + "".join(f"a,am,{word}\n" for word in words)))
+    assert log["reward"].tolist() == [1] * 4 + [0] * 4
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("b,am,voicemail", ", column 'reward': 'voicemail'"),
+        ("b,am,2", ", column 'reward': '2'"),
+        ("b,am,-1", ", column 'reward': '-1'"),
+        ("b,am,0.5", ", column 'reward': '0.5'"),
+        (",am,1", ", column 'user': '' is empty"),
+        ("b,,1", ", column 'arm': '' is empty"),
+        ("b,am,", ", column 'reward': '' is empty"),
+        ("b,am", ", column 'reward': '' is empty"),
+        ("9.19877E+11,am,1", ", column 'user': '9.19877E+11' is a rounded number"),
+        ("b" * 1001 + ",am,1", "is over the limit of 1,000 characters"),
+        ("b,am,1,note,1", ": the row has more cells"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_bad_row_is_located_or_skipped(write, small_batches, row, message):
+    good = 'a,am,1,"two\nlines"\n\n' + "a,am,1,\n" * 30
+    path = write(f"Title\nuser,arm,reward,note\n{good}{row}\nc,pm,0,\n")
+    with pytest.raises(InputError, match="--skip-bad-rows") as error:
+        read_log(path)
+    assert str(error.value).startswith(f"{path}, line 36")
+    assert message in str(error.value)
+    log = read_log(path, skip_bad_rows=True)
+    assert log["user"].tolist() == ["a"] * 31 + ["c"]
+    assert list(log.attrs["left_out"].values()) == [1]
+
+
+def test_a_header_alone_is_an_empty_log(write, tmp_path):
+    empty = read_log(write("user,arm,reward\n"))
+    assert empty.empty
+    assert empty.dtypes.equals(read_log(write(CLEAN)).dtypes)
+    empty.to_parquet(tmp_path / "log.parquet")
+    assert read_log(tmp_path / "log.parquet").empty
+    assert list(read_log(write("To,StartTime,Status"))) == ["user", "arm", "reward", "time"]
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "message"),
+    [
+        ("", "log.csv", "is empty"),
+        ("a,am,1\n", "log.csv", "no user column"),
+        ('user,arm,reward,note\na,am,1,"oops\nb,am,0,\n', "log.csv", "never closed"),
+        (gzip.compress(CLEAN.encode())[:-12], "log.csv.gz", "cannot be read"),
+        (b"PAR1 cut short", "log.parquet", "cannot be read"),
+        (b"PK\x03\x04 cut short", "log.xlsx", "cannot be read"),
+        (b"\xd0\xcf\x11\xe0\0\0", "log.xls", "not text"),
+    ],
+)
+def test_damaged_files_get_one_plain_error(write, content, name, message):
+    with pytest.raises(InputError, match=f"{name}: .*{message}"):
+        read_log(write(content, name), skip_bad_rows=True)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"timezone": "India"},
+        {"encoding": "rot13"},
+        {"slot_edges": [12, 8]},
+        {"slot_edges": 7},
+        {"since": "03/04/2026"},
+        {"since": "2026-03-05", "until": "2026-03-04"},
+        {"last_days": 0},
+        {"message_length": 0},
+        {"date_order": "ymd"},
+        {"user": 0},
+    ],
+)
+def test_bad_options_are_refused(write, options):
+    with pytest.raises(InputError, match=next(iter(options))):
+        read_log(write("user,time,reward\na,2026-03-04 09:00,1\n"), **options)
+
+
+def test_missing_files(tmp_path):
+    for paths in (tmp_path / "none.csv", tmp_path, [], None, pd.DataFrame()):
+        with pytest.raises(InputError):
+            read_log(paths)
+
+
+def test_engagement_from_flags_and_from_seconds(write):
+    flags = write("user,arm,reward,engaged\na,x,1,yes\na,x,1,0\na,x,0,1\na,x,0,\na,x,1,\n")
+    assert read_log(flags)["engaged"].tolist() == [1, 0, 0, 0, pd.NA]
+    heard = write(
+        "user,arm,reward,heard,len\na,x,1,30,120\na,x,1,0:31,120\na,x,0,90,\na,x,1,31,200"
+    )
+    by_option = read_log(heard, seconds_heard="heard", message_length=120)
+    by_column = read_log(heard, seconds_heard="heard", message_length="len")
+    assert by_option["engaged"].tolist() == [0, 1, 0, 1]
+    assert by_column["engaged"].tolist() == [0, 1, 0, 0]
+    with pytest.raises(InputError, match="--message-length"):
+        read_log(heard, seconds_heard="heard")
+
+
+def test_several_files_keep_the_columns_that_any_has(write):
+    extra = write("user;arm;reward;propensity;attempt;call_id\nb;pm;1;0,25;2;c1\n")
+    log = read_log([write(CLEAN), extra])
+    assert log.iloc[3].tolist() == ["b", "pm", 1, 0.25, 2, "c1"]
+    assert log.iloc[:3, 3:].isna().all(axis=None)
+    assert "Read 4 calls to 4 users in 2 arms; 50.0% were answered" in log.attrs["summary"]
+    assert "propensity from 'propensity'" in log.attrs["summary"]
+
+
+def test_the_commands_get_every_option(write):
+    @click.command()
+    @click.argument("log")
+    @log_options
+    @click.option("--user")
+    def command(log, reading, user):
+        assert set(reading) == set(read_log.__kwdefaults__)
+        click.echo(f"{user} {rows(read_log(log, **reading))}")
+
+    path = write("who,time,reward\na,1772620200,1\n")  # 10:30 UTC
+    given = "--user me --user-column who --timezone Asia/Kolkata --slot-edges 8,15:30,20"
+    result = CliRunner().invoke(command, [str(path), *given.split()], catch_exceptions=False)
+    assert result.output == "me [['a', '15h30-20h00', 1]]\n"
+
+
+@pytest.mark.parametrize("name", ["covidaffect", "openplay"])
+def test_the_real_logs_need_no_options(name):
+    path = Path(__file__).parents[3] / "shared" / "data" / f"{name}_log.csv"
+    if not path.exists():
+        pytest.skip("the real data, which the repository does not hold, is absent")
+    expected = pd.read_csv(path, dtype={"user": str, "slot": str})
+    assert rows(read_log(path)) == expected[["user", "slot", "reward"]].to_numpy().tolist()
