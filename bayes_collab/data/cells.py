@@ -55,7 +55,9 @@ def is_text(column: pa.Array) -> bool:
 def each_distinct(text: pa.Array, meaning: Callable[[str], Any], dtype: type = float) -> np.ndarray:
     """`meaning` of every cell, worked out once per distinct value."""
     coded = text.dictionary_encode()
-    meanings = np.array([meaning(value) for value in coded.dictionary.to_pylist()], dtype)
+    meanings: np.ndarray = np.array(
+        [meaning(value) for value in coded.dictionary.to_pylist()], dtype
+    )
     return meanings[coded.indices.to_numpy()]
 
 

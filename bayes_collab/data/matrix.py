@@ -55,5 +55,7 @@ def read_wide(
     table = SmallTable(source, top + 1, header, [user, *columns])
     users = table.ids(user, "user", distinct=True)
     require_size(len(users), len(arms))
-    values = [table.values(column, meaning, wanted).astype(dtype) for column in columns]
+    values: list[np.ndarray] = [
+        table.values(column, meaning, wanted).astype(dtype) for column in columns
+    ]
     return pd.DataFrame(np.column_stack(values), users, arms)

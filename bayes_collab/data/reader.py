@@ -137,4 +137,4 @@ def _with_last_days_as_dates(paths: list, options: ReadOptions, days: int) -> Re
     if not newest:
         return dated
     first_day = max(newest).astype("datetime64[D]") - np.timedelta64(days - 1, "D")
-    return replace(dated, since=max(dated.window[0], first_day.astype("datetime64[us]")).item())
+    return replace(dated, since=str(max(dated.window[0], first_day.astype("datetime64[us]"))))

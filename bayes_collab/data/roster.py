@@ -113,6 +113,13 @@ def _read_pairs(source: Source, top: int) -> pd.DataFrame:
     header = source.head[top]
     user, arm = (_only(source, header, role_columns(header, role)) for role in ("user", "arm"))
     flags = [c for c, name in enumerate(header) if plain(name) in ("allowed", "available")][:1]
+    for column in set(range(len(header))) - {user, arm} if not flags else ():
+        marks = {flag(row[column]) for row in source.head[top + 1 :] if any(row[column:][:1])}
+        if marks in ({0}, {0, 1}):
+            raise InputError(
+                f"{source.path}: column {quoted(header[column])} looks like flags. Name it "
+                "'allowed' if it says which pairs are allowed, or else remove it"
+            )
     table = SmallTable(source, top + 1, header, [user, arm, *flags])
     rows, users = table.ids(user, "user").factorize()
     columns, arms = table.ids(arm, "arm").factorize()

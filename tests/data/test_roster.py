@@ -70,6 +70,7 @@ def test_allowed_fills_in_users_and_arms(write):
     assert read_allowed(write("user,am\na,0\n"), **plan).to_numpy().tolist() == [[1, 1], [0, 1]]
     for text, message in [
         ("user,arm\na,PM\n", "unknown arm 'PM'"),
+        ("user,arm,ok\na,pm,1\na,am,0\n", "'ok' looks like flags"),
         ("user,arm\nA,pm\n", "none of its users"),
         ("user,am\na,1\na,0\n", "line 3, column 'user': 'a' is listed twice"),
         ("user,am\na,2\n", "line 2, column 'am': '2'"),
