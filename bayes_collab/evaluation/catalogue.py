@@ -29,6 +29,15 @@ COLLABORATIVE = {
     "altmin": "baselines.AltMin",
     "lattice": "baselines.Lattice",
 }
+# Options whose value names a public class, as in `thompson:model=cluster,sampler=nuts`.
+_PARTS = {
+    "model": {
+        "lowrank": "LowRankMixture",
+        "cluster": "ClusterMixture",
+        "hierarchical": "HierarchicalMixture",
+    },
+    "sampler": {"gibbs": "Gibbs", "nuts": "NUTS", "sgld": "SGLD"},
+}
 
 
 def as_factories(policies: Policies) -> dict[str, PolicyFactory]:
@@ -55,7 +64,7 @@ def named(
         key, _, value = (part.strip() for part in option.partition("="))
         if key not in known:
             raise InputError(f"{name} has no option {key!r}; it has {', '.join(known) or 'none'}")
-        options[key] = _parsed(value)
+        options[key] = _parsed(key, value)
     return lambda arms, seed: kind(arms, seed=seed, **options)
 
 
@@ -98,7 +107,12 @@ def _as_factory(policy: PolicyFactory | str) -> PolicyFactory:
     return policy
 
 
-def _parsed(value: str) -> Any:
+def _parsed(key: str, value: str) -> Any:
+    if key in _PARTS:
+        require_one_of(key, value, _PARTS[key])
+        return getattr(import_module("bayes_collab"), _PARTS[key][value])()
+    if value.lower() in ("true", "false"):
+        return value.lower() == "true"
     try:
         return json.loads(value)
     except ValueError:

@@ -67,7 +67,7 @@ def evaluate(
             bar.set_description(name)
             walk = replay(policy, history, learn_from == "own", bar.update)
             findings, reasons = estimate(history, walk)
-            passed = np.mean(walk.passed) if walk.passed else np.nan
+            passed = float(np.mean(walk.passed)) if walk.passed else np.nan
             rows += [{"policy": name} | _row(found, level, passed) for found in findings]
             if passed < 1:
                 reasons.append(f"{walk.passed.count(False)} of {plans} plans failed the gate")

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -40,7 +40,7 @@ class Problem:
             object.__setattr__(self, "engagement", engagement)
 
 
-ProblemSource = str | os.PathLike[str] | np.ndarray | pd.DataFrame | Problem
+ProblemSource: TypeAlias = str | os.PathLike[str] | np.ndarray | pd.DataFrame | Problem
 
 
 def make_problem(

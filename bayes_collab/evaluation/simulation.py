@@ -119,7 +119,7 @@ def _labelled(problems: Problems) -> Mapping[str, ProblemSource | Callable[[int]
     if isinstance(problems, Mapping) and problems:
         return problems
     if isinstance(problems, Problem | pd.DataFrame) or getattr(problems, "ndim", 1) == 2:
-        return {"matrix": problems}  # type: ignore[dict-item]
+        return {"matrix": problems}
     names = [problems] if isinstance(problems, str | os.PathLike) else list(problems)
     if not names or not all(isinstance(name, str | os.PathLike) for name in names):
         raise InputError("problems must be names or files, or map labels to problems")

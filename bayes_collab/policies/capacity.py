@@ -40,9 +40,9 @@ def assign(scores: np.ndarray, limits: np.ndarray, rng: np.random.Generator) -> 
 
 def require_feasible(allowed: np.ndarray, limits: np.ndarray, arms: pd.Index) -> None:
     """Raise unless every user fits, naming a set of arms that too many users depend on."""
-    confined = allowed[~allowed[:, limits >= len(allowed)].any(axis=1)]
-    if not len(confined):
+    if limits[allowed.all(axis=0)].sum() >= len(allowed):
         return
+    confined = allowed[~allowed[:, limits >= len(allowed)].any(axis=1)]
     gains = np.where(confined, np.float32(0), np.float32(-np.inf))
     market = _Market(gains, limits, np.zeros(len(arms)), np.random.default_rng(0))
     if not market.clear(0.0):
@@ -51,7 +51,7 @@ def require_feasible(allowed: np.ndarray, limits: np.ndarray, arms: pd.Index) ->
         names = ", ".join(map(repr, arms[short].tolist()))
         raise InputError(
             f"capacity cannot be met: {users:,} users can only take {names}, where there is room "
-            f"for {places:,} an attempt. Add {users - places:,} places there, or allow other arms"
+            f"for {places:,} an attempt. Raise that by {users - places:,}, or allow other arms"
         )
 
 

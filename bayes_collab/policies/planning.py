@@ -134,12 +134,12 @@ def choice_probabilities(scores: Scores, allowed: np.ndarray | None) -> np.ndarr
     draws, users, arms = scores.draws.shape
     chances = np.empty((users, arms))
     for rows in _slices(users, max(64, _CACHED_VALUES // (draws * arms))):
-        # With arms first, each comparison runs along a long contiguous axis.
-        piece = scores.draws[:, rows].transpose(2, 0, 1)
+        # With users last, each comparison runs along a long contiguous axis.
+        piece = scores.draws[:, rows].transpose(0, 2, 1)
         piece = np.array(piece, np.result_type(piece, np.float32), order="C")
         if allowed is not None:
             ceiling = np.where(allowed[rows].T, np.inf, -np.inf).astype(piece.dtype, order="C")
-            np.minimum(piece, ceiling[:, None], out=piece)
+            np.minimum(piece, ceiling, out=piece)
         chances[rows] = _win_shares(piece, scores.temperature).T
     if np.any(scores.epsilon):
         epsilon = np.reshape(scores.epsilon, (-1, 1))
@@ -149,17 +149,17 @@ def choice_probabilities(scores: Scores, allowed: np.ndarray | None) -> np.ndarr
 
 
 def _win_shares(draws: np.ndarray, temperature: float) -> np.ndarray:
-    """From arms x draws x users to arms x users."""
-    best = draws.max(axis=0)
+    """From draws x arms x users to arms x users."""
+    best = draws.max(axis=1, keepdims=True)
     _require_finite(best)
     if temperature:
         odds = np.exp((draws - best) / temperature, dtype=np.float64)
     else:
         odds = draws == best
         if np.count_nonzero(odds) == best.size:  # no ties, so small integers do
-            wins = odds.view(np.uint8).sum(axis=1, dtype=np.min_scalar_type(len(best)))
+            wins = odds.view(np.uint8).sum(axis=0, dtype=np.min_scalar_type(len(best)))
             return wins / len(best)
-    return np.einsum("adu,du->au", odds, 1 / odds.sum(axis=0)) / len(best)
+    return np.einsum("dau,du->au", odds, 1 / odds.sum(axis=1)) / len(best)
 
 
 def _require_finite(scores: np.ndarray) -> None:

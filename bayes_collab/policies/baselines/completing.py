@@ -1,7 +1,7 @@
 """Policies that complete the matrix of success rates in phases.
 
-All three are re-implementations from descriptions, made without the original text or code. Time is
-counted in calls per known user, which is the number of rounds when everyone gets one call a round.
+All three are re-implementations from descriptions, made without the original text or code. The
+outcomes that arrive between two plans count as a round, or as several if they hold several a user.
 """
 
 from abc import abstractmethod
@@ -29,15 +29,18 @@ class _Phased(CountingPolicy):
         require_number("penalty", penalty, 0)
         self._phase_length, self._penalty, self._centred = phase_length, penalty, centred
         self._completion: Completion | None = None
-        self._phase = 0
+        self._phase = self._rounds = self._calls = 0
 
     def forget(self, users: Iterable[Id]) -> None:
         super().forget(users)
         self._completion = None  # its rows are those of the counts
+        self._calls = min(self._calls, int(self._counts.trials.sum()))
 
     def _current_phase(self) -> int:
-        calls_each = int(self._counts.trials.sum()) // max(len(self._counts.users), 1)
-        return max(self._phase, calls_each // self._phase_length)
+        if arrived := int(self._counts.trials.sum()) - self._calls:
+            self._rounds += max(1, arrived // len(self._counts.users))
+            self._calls += arrived
+        return self._rounds // self._phase_length
 
     def _scorer(self, users: pd.Index) -> Scorer:
         counts, phase, fit = self._counts, self._current_phase(), self._completion

@@ -1,0 +1,85 @@
+"""`bayes-collab evaluate`: what a policy would have gained on the analyst's own log."""
+
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from bayes_collab.cli.log_options import log_options
+from bayes_collab.cli.outputs import TABLE_SUFFIXES, require_output
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_LEARNT_FROM = {"log": "all earlier calls", "own": "the earlier calls that it would have made"}
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("logs", nargs=-1, required=True, metavar="LOG...")
+@click.option(
+    "--policy",
+    "-p",
+    "policies",
+    multiple=True,
+    default=("thompson",),
+    metavar="NAME[:OPTION=VALUE,...]",
+    help="Any policy of `simulate`. Repeat to compare.",
+)
+@click.option("--refits", default=12, help="The most plans that a policy makes along the log.")
+@click.option(
+    "--learn-from",
+    type=click.Choice(["auto", "log", "own"]),
+    default="auto",
+    help="All earlier calls, or the policy's own. auto is own if every slot was always tried.",
+)
+@click.option("--level", default=0.95, help="The intervals' coverage.")
+@click.option("--seed", default=0)
+@click.option(
+    "--out",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write the estimates, as CSV or Parquet.",
+)
+@log_options
+def evaluate(
+    logs: tuple[str, ...], out: Path | None, reading: dict[str, Any], **options: Any
+) -> None:
+    """Estimate what a policy would have gained on your own log.
+
+    Replay needs slots that were chosen at random, or every slot of every day. The IPS,
+    self-normalised and doubly robust estimates need the plans' propensity column in the log.
+    """
+    require_output(out, TABLE_SUFFIXES, logs)
+
+    from bayes_collab import evaluation
+    from bayes_collab.data.plan_file import write_plan
+    from bayes_collab.data.reader import read_log
+
+    log = read_log(logs, **reading)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", evaluation.EvaluationWarning)  # printed below
+        result = evaluation.evaluate(log, progress=True, **options)
+    click.echo(
+        f"{log.attrs['summary']}\n\n"
+        f"Each policy made {result.plans} plans, learning from {_LEARNT_FROM[result.learn_from]}."
+    )
+    click.echo(_table(result.table, options["level"]))
+    for message in result.warnings:
+        click.echo(f"Warning: {message}.", err=True)
+    if out:
+        write_plan(result.table, out)
+
+
+def _table(table: "pd.DataFrame", level: float) -> str:
+    def column(template: str) -> list[str]:
+        texts = [template.format_map(row) for row in table.to_dict("records")]
+        return ["unknown" if "nan" in text else text for text in texts]
+
+    columns = {
+        "logged": column("{logged:.1%}"),
+        f"answered ({100 * level:g}% interval)": column("{rate:.1%} ({low:.1%} to {high:.1%})"),
+        "gain": column("{gain:+.1%} ({gain_low:+.1%} to {gain_high:+.1%})"),
+        "effective calls": column("{effective_calls:,.0f}"),
+    }
+    shown = table[["policy", "method"]].assign(**columns)
+    return shown.rename(columns={"gain": "gain, in points"}).to_string(index=False)

@@ -1,0 +1,159 @@
+"""`bayes-collab simulate`: compare policies on simulated programmes."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from bayes_collab.cli.outputs import TABLE_SUFFIXES, require_output
+from bayes_collab.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from bayes_collab.evaluation import Simulation
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+_DEFAULT_POLICIES = ("uniform", "pooled", "shrunk", "phased-mc", "real")
+_DEFAULT_CONTEXTUAL_POLICIES = ("real", "linear-thompson")
+_DECIMALS = {"regret": 0, "attempts": 2, "calls": 2, "gate_passed": 2, "cpu_seconds": 1}
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("problems", nargs=-1)
+@click.option(
+    "--policy",
+    "-p",
+    "policies",
+    multiple=True,
+    metavar="NAME[:OPTION=VALUE,...]",
+    help=f"Repeat to compare. By default {', '.join(_DEFAULT_POLICIES)}.",
+)
+@click.option("--seeds", default=5, help="How many seeds to average over.")
+@click.option("--first-seed", default=0, help="Tune on other seeds than you report.")
+@click.option("--rounds", default=35, help="Weeks to simulate.")
+@click.option("--users", default=1000, help="The size of a synthetic problem.")
+@click.option("--attempts", default=1, help="Calls a round, which stop at the first success.")
+@click.option(
+    "--cohort",
+    "cohorts",
+    type=(int, int),
+    multiple=True,
+    metavar="ROUNDS USERS",
+    help="So many of the users join after so many rounds. May be repeated.",
+)
+@click.option("--goal", type=click.Choice(["pickup", "engagement"]), default="pickup")
+@click.option(
+    "--shape",
+    type=(int, int, int),
+    default=(201, 200, 3),
+    metavar="ARMS FEATURES RANK",
+    help="The contextual problem's shape.",
+)
+@click.option("--steps", default=40_000, help="The contextual problem's length.")
+@click.option("--by-bucket", is_flag=True, help="Also print each bucket of best probability.")
+@click.option("--plot", type=_FILE, default="regret.png", help="Where to draw the regret curves.")
+@click.option("--out", type=_FILE, help="Write every mean and standard error, as CSV or Parquet.")
+@click.option(
+    "--runs",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Keep finished runs in this folder, and resume from it.",
+)
+def simulate(
+    problems: tuple[str, ...],
+    policies: tuple[str, ...],
+    seeds: int,
+    first_seed: int,
+    by_bucket: bool,
+    plot: Path,
+    out: Path | None,
+    runs: Path | None,
+    **settings: Any,
+) -> None:
+    """Compare policies on simulated programmes.
+
+    PROBLEMS are files of users x arms probabilities, or the synthetic calls (the default), calls7,
+    engagement, lowrank, cluster, mixture, alike and unrelated. Their policies are thompson, real,
+    uniform, ucb, per-user, pooled, shrunk, greedy-mc, phased-mc, altmin and lattice.
+
+    The problem `contextual` runs alone, with real, ols, lasso, oful and linear-thompson.
+
+    \b
+    bayes-collab simulate calls cluster -p shrunk:strength=20 -p thompson:sampler=sgld
+    """
+    require_output(plot, (".png", ".svg", ".pdf"), problems)
+    require_output(out, TABLE_SUFFIXES, problems)
+
+    from bayes_collab.data.atomic import replacing
+    from bayes_collab.data.plan_file import write_plan
+    from bayes_collab.reports.curves import plot_regret
+
+    is_contextual = "contextual" in problems
+    common = {"seeds": range(first_seed, first_seed + seeds), "folder": runs, "progress": True}
+    run = _contextual if is_contextual else _collaborative
+    result = run(problems, policies, settings, common)
+    click.echo(_table(result.summary, by_bucket))
+    if out:
+        write_plan(result.summary, out)
+    figure = plot_regret(result.curves, unit="step" if is_contextual else "round")
+    with replacing(plot) as file:
+        figure.savefig(file, format=plot.suffix[1:].lower(), dpi=110)
+    click.echo(f"\nMean ± standard error over {seeds} seed(s). The curves are in {plot}.")
+
+
+def _collaborative(
+    problems: tuple[str, ...], policies: tuple[str, ...], settings: dict, common: dict
+) -> "Simulation":
+    from bayes_collab import evaluation
+
+    cohorts: dict[int, int] = {}
+    for start, size in settings["cohorts"]:
+        cohorts[start] = cohorts.get(start, 0) + size
+    used = _only(settings, "rounds", "users", "attempts", "cohorts", "goal")
+    used["cohorts"] = cohorts
+    chosen = {
+        name: evaluation.on_engagement(name) if used["goal"] == "engagement" else name
+        for name in policies or _DEFAULT_POLICIES
+    }
+    return evaluation.simulate(problems or "calls", chosen, **used, **common)
+
+
+def _contextual(
+    problems: tuple[str, ...], policies: tuple[str, ...], settings: dict, common: dict
+) -> "Simulation":
+    from bayes_collab.evaluation.contextual import ContextualProblem, simulate_contextual
+
+    if len(problems) > 1:
+        raise InputError("the contextual problem has policies of its own, so run it alone")
+    (arms, features, rank), steps = _only(settings, "shape", "steps").values()
+    problem = ContextualProblem(arms=arms, features=features, rank=rank, steps=steps)
+    return simulate_contextual(problem, policies or _DEFAULT_CONTEXTUAL_POLICIES, **common)
+
+
+def _only(settings: dict[str, Any], *names: str) -> dict[str, Any]:
+    """These settings. Any other that was given would be ignored, so it is refused."""
+    context = click.get_current_context()
+    for option in context.command.params:
+        is_given = context.get_parameter_source(str(option.name)) != ParameterSource.DEFAULT
+        if is_given and option.name in settings and option.name not in names:
+            raise InputError(f"{option.opts[0]} does not apply to this problem")
+    return {name: settings[name] for name in names}
+
+
+def _table(summary: "pd.DataFrame", by_bucket: bool) -> str:
+    import pandas as pd
+
+    shown = summary if by_bucket else summary[summary["group"].isin(["all", "late"])]
+    if (shown.loc[shown["metric"] == "calls", "mean"] == 1).all():
+        shown = shown[shown["metric"] != "calls"]
+    cells = []
+    for metric, mean, se, seeds in shown[["metric", "mean", "se", "seeds"]].to_numpy():
+        decimals = _DECIMALS.get(metric, 3)
+        has_error = seeds > 1 and metric != "cpu_seconds"
+        cells.append(f"{mean:.{decimals}f}" + (f" ± {se:.{decimals}f}" if has_error else ""))
+    keys = ["problem", "group", "policy"] if shown["group"].nunique() > 1 else ["problem", "policy"]
+    # As categories, rows and columns keep the order in which they were asked for.
+    ordered = {key: pd.Categorical(shown[key], shown[key].unique()) for key in [*keys, "metric"]}
+    table = shown.assign(cell=cells, **ordered).pivot(index=keys, columns="metric", values="cell")
+    return table.fillna("").rename_axis(columns=None).to_string()
