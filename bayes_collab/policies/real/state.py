@@ -1,0 +1,66 @@
+"""What RealBandit remembers beyond counts, and its form as JSON and plain arrays."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_collab.data.ids import as_ids
+from bayes_collab.policies.features import Columns, Observations
+from bayes_collab.policies.real.history import History, Pending
+from bayes_collab.policies.real.linear import BaseFit
+
+Snapshot = tuple[dict[str, Any], dict[str, np.ndarray]]
+
+ONE_HOT = Columns(0, None)
+
+
+@dataclass
+class State:
+    """`columns` is None until the first outcomes. `fits` has the keys "all" and "forced"."""
+
+    columns: Columns | None = None
+    history: History = field(default_factory=lambda: History(0))
+    pending: Pending = field(default_factory=Pending)
+    fits: dict[str, BaseFit] = field(default_factory=dict)
+
+    def snapshot(self) -> Snapshot:
+        columns = self.columns and [
+            self.columns.width,
+            self.columns.names and [*self.columns.names],
+        ]
+        fits = {name: [fit.penalty, fit.rows] for name, fit in self.fits.items()}
+        arrays = {
+            "users": _encoded(self.history.users),
+            **vars(self.history.observations),
+            "forced": self.history.forced,
+            "pending_users": _encoded(self.pending.users),
+            "pending_arms": self.pending.arms,
+        }
+        for name, fit in self.fits.items():
+            arrays |= {f"{name}_matrix": fit.matrix, f"{name}_basis": fit.basis}
+        return {"columns": columns, "fits": fits}, arrays
+
+    @classmethod
+    def restored(cls, saved: dict[str, Any], arrays: dict[str, np.ndarray]) -> "State":
+        state = cls(pending=Pending(_decoded(arrays["pending_users"]), arrays["pending_arms"]))
+        if saved["columns"]:
+            width, names = saved["columns"]
+            state.columns, state.history = Columns(width, names and tuple(names)), History(width)
+            pulls = Observations(arrays["arms"], arrays["features"], arrays["rewards"])
+            state.history.append(_decoded(arrays["users"]), pulls, arrays["forced"])
+        for name, (penalty, rows) in saved["fits"].items():
+            matrix, basis = arrays[f"{name}_matrix"], arrays[f"{name}_basis"]
+            state.fits[name] = BaseFit(matrix, basis, penalty, rows)
+        return state
+
+
+def _encoded(users: pd.Index) -> np.ndarray:
+    """JSON bytes, which keep the id 7 apart from the id "7"."""
+    return np.frombuffer(json.dumps(users.tolist(), default=int).encode(), np.uint8)
+
+
+def _decoded(data: np.ndarray) -> pd.Index:
+    return as_ids(json.loads(data.tobytes()), "user")
