@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,8 +9,8 @@ from bayes_collab.errors import InputError
 from bayes_collab.evaluation import Problem, simulate
 from bayes_collab.policies import baselines as b
 
-PERSONAL = [b.PerUserUCB, b.PerUserThompson, b.ShrunkBeta, b.GreedyMC, b.PhasedMC, b.AltMin]
-PERSONAL += [b.Lattice]
+PERSONAL = [b.PerUserUCB, b.PerUserThompson, b.ShrunkBeta, b.PhasedMC, b.AltMin, b.Lattice]
+PERSONAL += [partial(b.GreedyMC, explore=4)]
 every_policy = pytest.mark.parametrize("kind", [*PERSONAL, b.Uniform, b.PooledBeta])
 ARMS = ["a", "b", "c", "d"]
 

@@ -70,7 +70,7 @@ class GreedyMC(_Phased):
     """Explore at random for `explore` rounds, complete once, then keep to each user's best arm."""
 
     def __init__(
-        self, arms: Iterable[Id], *, explore: int = 4, penalty: float = 1.0, seed: int = 0
+        self, arms: Iterable[Id], *, explore: int = 1, penalty: float = 1.0, seed: int = 0
     ) -> None:
         require_whole("explore", explore, 1)
         super().__init__(arms, explore, penalty, True, seed)
@@ -90,8 +90,8 @@ class PhasedMC(_Phased):
         arms: Iterable[Id],
         *,
         phase_length: int = 1,
-        beta: float = 100.0,
-        penalty: float = 1.0,
+        beta: float = 200.0,
+        penalty: float = 0.6,
         centred: bool = True,
         seed: int = 0,
     ) -> None:
@@ -116,9 +116,9 @@ class Lattice(_Phased):
         self,
         arms: Iterable[Id],
         *,
-        clusters: int = 5,
-        phase_length: int = 2,
-        gap: float = 0.1,
+        clusters: int = 10,
+        phase_length: int = 1,
+        gap: float = 0.05,
         penalty: float = 0.8,
         seed: int = 0,
     ) -> None:

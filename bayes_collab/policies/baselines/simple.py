@@ -1,6 +1,5 @@
 """Rules that share nothing between users: random calling, and UCB for each user alone."""
 
-import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -30,9 +29,12 @@ class Uniform(CountingPolicy):
 
 
 class PerUserUCB(CountingPolicy):
-    """Each user tries every arm once, then takes the best rate + width sqrt(log t / calls)."""
+    """Each user tries every arm once, then takes the best rate + width sqrt(log t / calls).
 
-    def __init__(self, arms: Iterable[Id], *, width: float = math.sqrt(2), seed: int = 0) -> None:
+    The textbook width is sqrt(2), which explores too much for a few dozen calls.
+    """
+
+    def __init__(self, arms: Iterable[Id], *, width: float = 0.2, seed: int = 0) -> None:
         super().__init__(arms, seed=seed)
         require_number("width", width, 0)
         self._width = width
