@@ -1,0 +1,120 @@
+"""Distributions and draws that NumPyro and JAX have only in slower or less stable forms."""
+
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpyro.distributions as dist
+from numpyro.distributions import constraints
+
+# The nearest that a float32 probability may come to 0 or 1 before logarithms lose meaning.
+TINY = 1e-6
+
+
+def inside(probability: Any) -> Any:
+    return TINY + (1 - 2 * TINY) * probability
+
+
+class Pulls(dist.Distribution):
+    """Successes among `trials` Bernoulli pulls: a Binomial without its constant coefficient."""
+
+    arg_constraints: ClassVar[dict[str, Any]] = {
+        "trials": constraints.nonnegative,
+        "probs": constraints.real,
+    }
+    support = constraints.nonnegative_integer
+
+    def __init__(self, trials: Any, probs: jax.Array) -> None:
+        self.trials, self.probs = trials, probs
+        shape = jnp.broadcast_shapes(jnp.shape(trials), jnp.shape(probs))
+        super().__init__(batch_shape=shape, validate_args=False)
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Any:
+        trials = jnp.asarray(self.trials, int)
+        return dist.Binomial(trials, inside(self.probs)).sample(key, sample_shape)
+
+    def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
+        return pulls_log_likelihood(self.trials, value, self.probs)
+
+
+def pulls_log_likelihood(trials: Any, successes: Any, probs: jax.Array) -> jax.Array:
+    probs = inside(probs)
+    return successes * jnp.log(probs) + (trials - successes) * jnp.log(1 - probs)
+
+
+class NegativeLogBeta(dist.Distribution):
+    """The law of -log V for V ~ Beta(alpha, beta). With beta = 1 it is Exponential(alpha)."""
+
+    arg_constraints: ClassVar[dict[str, Any]] = {
+        "alpha": constraints.positive,
+        "beta": constraints.positive,
+    }
+    support = constraints.positive
+
+    def __init__(self, alpha: Any, beta: Any) -> None:
+        self.alpha, self.beta = alpha, beta
+        shape = jnp.broadcast_shapes(jnp.shape(alpha), jnp.shape(beta))
+        super().__init__(batch_shape=shape, validate_args=False)
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
+        shape = sample_shape + self.batch_shape
+        shapes = jnp.stack([jnp.broadcast_to(side, shape) for side in (self.alpha, self.beta)])
+        hit, miss = log_gamma_draw(key, shapes)
+        return jnp.maximum(jax.nn.softplus(miss - hit), 1e-30)
+
+    def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
+        return (
+            -self.alpha * value
+            + (self.beta - 1) * jnp.log(-jnp.expm1(-value))
+            - jax.scipy.special.betaln(self.alpha, self.beta)
+        )
+
+
+def log_gamma_draw(key: jax.Array, shape: jax.Array) -> jax.Array:
+    """Logs of Gamma(shape, 1) draws, by Marsaglia and Tsang's rejection on whole arrays.
+
+    `jax.random.loggamma` loops over the values one at a time, and is slow to compile.
+    """
+    shape = jnp.asarray(shape, float)
+    d = shape + 2 / 3  # for Gamma(shape + 1), which the last line scales down
+
+    def propose(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        attempt, draws = state
+        uniform = jax.random.uniform(
+            jax.random.fold_in(key, attempt), (3, *shape.shape), minval=1e-7
+        )
+        normal = jax.scipy.special.ndtri(uniform[0])
+        log_cube = 3 * jnp.log1p(normal / jnp.sqrt(9 * d))
+        accepted = jnp.log(uniform[1]) < normal**2 / 2 + d * (log_cube - jnp.expm1(log_cube))
+        value = jnp.log(d) + log_cube + jnp.log(uniform[2]) / shape
+        return attempt + 1, jnp.where(jnp.isnan(draws) & accepted, value, draws)
+
+    # The cap only ends the loop for NaN shapes: each attempt accepts over 95% of the time.
+    return jax.lax.while_loop(
+        lambda state: jnp.isnan(state[1]).any() & (state[0] < 32),
+        propose,
+        (jnp.array(0), jnp.full_like(shape, jnp.nan)),
+    )[1]
+
+
+def beta_draw(key: jax.Array, a: jax.Array, b: jax.Array) -> jax.Array:
+    hit, miss = log_gamma_draw(key, jnp.stack([a, b]))
+    return jax.nn.sigmoid(hit - miss)
+
+
+def log_rising(a: Any, count: Any, xp: Any = jnp) -> Any:
+    """log(a (a + 1) ... (a + count - 1)), to about 1e-5. `xp` is NumPy or JAX's.
+
+    Stirling's series after three steps of the recurrence. A difference of float32 `gammaln` values
+    is several times slower, and loses all its digits when `a` is large.
+    """
+    low = a + 3
+    high = low + count
+
+    def series(x: Any) -> Any:
+        inverse = 1 / x
+        return inverse * (1 / 12 - inverse**2 / 360)
+
+    stirling = (low - 0.5) * xp.log1p(count / low) + count * (xp.log(high) - 1)
+    steps = a / (a + count) * ((a + 1) * (a + 2)) / ((a + count + 1) * (a + count + 2))
+    return stirling + series(high) - series(low) + xp.log(steps)

@@ -1,0 +1,146 @@
+"""The Beta-Binomial likelihood of every user under every class, from a sparse index of the counts.
+
+A user's term for one arm and outcome depends only on how often they had it, and a thousand users
+share a few hundred such (column, count) pairs. So the logarithms are taken once per pair, in a
+table, and each user adds up a few of its rows. That is about 100 times less work than the dense
+users x classes x arms sum.
+
+Loops run for as long as the data need, inside arrays of generous fixed sizes, so that a growing
+log is not compiled again. Gathers are written one by one because XLA then fuses them.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayes_collab.models.distributions import log_rising
+
+_ROWS_A_STEP = 64
+_SLOTS_A_STEP = 4
+_RUN = 16  # users
+
+
+class Tally(NamedTuple):
+    """One block's index. Columns are the arms' successes, then the arms' failures."""
+
+    column: Any  # per table row; row 0 has a count of 0, and so adds nothing
+    count: Any
+    slots: Any  # slots x users: the rows that each user adds up
+    run_row: Any  # a run is up to _RUN users who share a row
+    run_users: Any  # _RUN x runs; an empty place points one past the last user
+    steps: Any  # how many steps cover the rows, the slots and the runs
+    level: Any  # each distinct number of trials in a cell
+    level_cells: Any
+
+
+def tally_blocks(trials: np.ndarray, successes: np.ndarray) -> Tally:
+    """The indexes of blocks x users x arms counts, stacked."""
+    tallies = [_tally(*block) for block in zip(trials, successes, strict=True)]
+    users, arms = trials.shape[1:]
+    rows = _capacity(max(len(tally.count) for tally in tallies), 64 * arms)
+    runs = rows + _ROWS_A_STEP * -(-users * 2 * arms // (_RUN * _ROWS_A_STEP))
+    levels = _capacity(max(len(tally.level) for tally in tallies), 256)
+    slots = _SLOTS_A_STEP * -(-2 * arms // _SLOTS_A_STEP)
+    shapes = Tally((rows,), (rows,), (slots, users), (runs,), (_RUN, runs), (3,), *[(levels,)] * 2)
+
+    def stacked(field: str) -> np.ndarray:
+        parts = [getattr(tally, field) for tally in tallies]
+        fill = users if field == "run_users" else 0
+        whole = np.full((len(parts), *getattr(shapes, field)), fill, parts[0].dtype)
+        for target, part in zip(whole, parts, strict=True):
+            target[tuple(map(slice, part.shape))] = part
+        return whole
+
+    return Tally(*map(stacked, Tally._fields))
+
+
+def distinct_pairs(counts: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Of users x columns counts: each non-zero's user and pair; each pair's column and count."""
+    user, column = np.nonzero(counts)
+    keys, pair = np.unique(
+        counts[user, column].astype(np.int64) * counts.shape[1] + column, return_inverse=True
+    )
+    return user, pair, keys % counts.shape[1], keys // counts.shape[1]
+
+
+def _tally(trials: np.ndarray, successes: np.ndarray) -> Tally:
+    user, pair, column, count = distinct_pairs(np.hstack([successes, trials - successes]))
+    slot = _places(user)
+    slots = np.zeros((slot.max(initial=-1) + 1, len(trials)), np.int32)
+    slots[slot, user] = pair + 1
+
+    order = np.argsort(pair, kind="stable")
+    place = _places(pair[order]) % _RUN
+    run_row = pair[order][place == 0] + 1
+    run_users = np.full((_RUN, len(run_row)), len(trials), np.int32)
+    run_users[place, np.cumsum(place == 0) - 1] = user[order]
+
+    needed = np.array([len(count) + 1, len(slots), len(run_row)])
+    steps = -(-needed // [_ROWS_A_STEP, _SLOTS_A_STEP, _ROWS_A_STEP])
+    return Tally(
+        np.append(0, column).astype(np.int32),
+        np.append(0, count).astype(np.float32),
+        slots,
+        run_row.astype(np.int32),
+        run_users,
+        steps.astype(np.int32),
+        *(part.astype(np.float32) for part in np.unique(trials, return_counts=True)),
+    )
+
+
+def _places(ordered: np.ndarray) -> np.ndarray:
+    """0, 1, 2, ... within each stretch of equal values."""
+    return np.arange(len(ordered)) - np.searchsorted(ordered, ordered)
+
+
+def _capacity(needed: int, least: int) -> int:
+    while least < needed:
+        least *= 4
+    return least
+
+
+@jax.custom_vjp
+def rising_sums(shapes: jax.Array, tally: Tally) -> jax.Array:
+    """Users x classes: the sum over columns of log_rising(shapes[column, class], count)."""
+
+    def fill(step: jax.Array, table: jax.Array) -> jax.Array:
+        column, count = (_part(field, step, _ROWS_A_STEP) for field in (tally.column, tally.count))
+        rows = log_rising(_rows(shapes, column), count[:, None])
+        return jax.lax.dynamic_update_slice_in_dim(table, rows, step * _ROWS_A_STEP, 0)
+
+    def add(step: jax.Array, sums: jax.Array) -> jax.Array:
+        return sum((_rows(table, slot) for slot in _part(tally.slots, step, _SLOTS_A_STEP)), sums)
+
+    classes = shapes.shape[1]
+    table = jax.lax.fori_loop(0, tally.steps[0], fill, jnp.zeros((len(tally.count), classes)))
+    return jax.lax.fori_loop(0, tally.steps[1], add, jnp.zeros((tally.slots.shape[1], classes)))
+
+
+def _pull_back(saved: tuple[jax.Array, Tally], weights: jax.Array) -> tuple[jax.Array, None]:
+    shapes, tally = saved
+    weights = jnp.pad(weights, ((0, 1), (0, 0)))
+
+    def add(step: jax.Array, gradient: jax.Array) -> jax.Array:
+        row = _part(tally.run_row, step, _ROWS_A_STEP)
+        column, count = _rows(tally.column, row), _rows(tally.count, row)
+        run_weights = sum(
+            _rows(weights, users) for users in _part(tally.run_users, step, _ROWS_A_STEP, axis=1)
+        )
+        at = _rows(shapes, column)
+        _, slope = jax.jvp(lambda a: log_rising(a, count[:, None]), (at,), (jnp.ones_like(at),))
+        return gradient.at[column].add(run_weights * slope, mode="promise_in_bounds")
+
+    return jax.lax.fori_loop(0, tally.steps[2], add, jnp.zeros_like(shapes)), None
+
+
+rising_sums.defvjp(lambda shapes, tally: (rising_sums(shapes, tally), (shapes, tally)), _pull_back)
+
+
+def _part(array: jax.Array, step: jax.Array, size: int, axis: int = 0) -> jax.Array:
+    return jax.lax.dynamic_slice_in_dim(array, step * size, size, axis)
+
+
+def _rows(table: jax.Array, index: jax.Array) -> jax.Array:
+    return table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)

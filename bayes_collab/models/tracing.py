@@ -1,0 +1,151 @@
+"""Running a NumPyro model at a point in unconstrained space, and reading its sites."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from numpyro import handlers
+from numpyro.distributions import biject_to
+from numpyro.distributions.transforms import SoftplusTransform, Transform
+
+from bayes_collab.errors import InputError
+from bayes_collab.models.protocol import USER_PLATE, Position, Sites
+
+Site = dict[str, Any]
+
+
+class Trace(NamedTuple):
+    """One run of a model. Whatever the caller does not use, XLA does not compute."""
+
+    sites: Mapping[str, Site]
+    unconstrained: Sites
+    result: Any
+
+    def log_prior(self) -> jax.Array:
+        """Of the shared sites, with the Jacobian."""
+        terms = [self._log_density(site).sum() for site in self._random(per_user=False)]
+        return sum(terms, jnp.zeros(()))
+
+    def log_users(self, *, observed: bool) -> jax.Array:
+        """Per user: the log likelihood if `observed`, or else their own sites' log prior."""
+        sites = [site for site in self._random(per_user=True) if site["is_observed"] == observed]
+        terms = [self._log_density(site) for site in sites]
+        return sum((term.reshape(len(term), -1).sum(axis=1) for term in terms), jnp.zeros(()))
+
+    def position(self) -> Position:
+        shared, local = (
+            {site["name"]: self.unconstrained[site["name"]] for site in self._latent(per_user)}
+            for per_user in (False, True)
+        )
+        return Position(shared, local)
+
+    def values(self, *, per_user: bool) -> Sites:
+        """The latent and deterministic sites, on their natural scales."""
+        return {
+            name: site["value"]
+            for name, site in self.sites.items()
+            if (site["type"] == "deterministic" or _is_latent(site))
+            and (is_per_user(site) or name == "theta") == per_user
+        }
+
+    def _random(self, per_user: bool) -> list[Site]:
+        sites = (site for site in self.sites.values() if site["type"] == "sample")
+        return [site for site in sites if is_per_user(site) == per_user]
+
+    def _latent(self, per_user: bool) -> list[Site]:
+        return [site for site in self._random(per_user) if _is_latent(site)]
+
+    def _log_density(self, site: Site) -> jax.Array:
+        density = site["fn"].log_prob(site["value"])
+        if site["scale"] is not None:
+            density = density * site["scale"]
+        if site["is_observed"]:
+            return density
+        point = self.unconstrained[site["name"]]
+        jacobian = _bijection(site).log_abs_det_jacobian(point, site["value"])
+        return density + jacobian.reshape(*jnp.shape(density), -1).sum(axis=-1)
+
+
+def trace_at(
+    model: Callable[..., Any],
+    inputs: Mapping[str, Any],
+    point: Sites,
+    *,
+    key: jax.Array | None = None,
+    known: jax.Array | None = None,
+) -> Trace:
+    """Run `model(**inputs)` with its latent sites at `point`.
+
+    A site that `point` lacks is drawn from the prior if there is a `key`, and is otherwise put at
+    zero. So are the per-user sites of users who are not `known`.
+    """
+    unconstrained: Sites = {}
+
+    def value_of(site: Site) -> jax.Array | None:
+        if not _is_latent(site):
+            return None
+        name, bijection = site["name"], _bijection(site)
+        if name in point and (known is None or not is_per_user(site)):
+            chosen = point[name]
+        elif key is None:
+            chosen = jnp.zeros(bijection.inverse_shape(site["fn"].shape()))
+        else:
+            drawn = site["fn"].sample(jax.random.fold_in(key, len(unconstrained)))
+            chosen = jnp.nan_to_num(bijection.inv(drawn), posinf=30, neginf=-30)
+            if name in point and known is not None:
+                chosen = jnp.where(known.reshape(-1, *[1] * (chosen.ndim - 1)), point[name], chosen)
+        unconstrained[name] = chosen
+        return bijection(chosen)
+
+    with handlers.trace() as sites, handlers.substitute(substitute_fn=value_of):
+        result = model(**inputs)
+    return Trace(sites, unconstrained, result)
+
+
+def is_per_user(site: Site) -> bool:
+    return any(plate.name == USER_PLATE for plate in site["cond_indep_stack"])
+
+
+def require_protocol(model: Callable[..., Any], arms: int) -> None:
+    """Refuse a model that samplers would misread, by running it for two numbers of users."""
+
+    def describe(found: dict[str, tuple], users: int) -> None:
+        counts = jnp.zeros((users, arms), jnp.int32)
+        for name, site in trace_at(
+            model, {"trials": counts, "successes": counts}, {}
+        ).sites.items():
+            if site["type"] == "sample":
+                shape = jnp.shape(site["fn"].log_prob(site["value"]))
+                found[name] = (shape, is_per_user(site), site["is_observed"])
+            elif name == "theta":
+                found[name] = (jnp.shape(site["value"]), True, False)
+
+    few: dict[str, tuple] = {}
+    more: dict[str, tuple] = {}
+    for found, users in ((few, arms + 1), (more, arms + 2)):
+        jax.eval_shape(partial(describe, found, users))
+    if "theta" not in few or few["theta"][0] != (arms + 1, arms):
+        raise InputError(
+            'the model must record its success probabilities as numpyro.deterministic("theta", ...)'
+            ", with shape users x arms"
+        )
+    plate = f'numpyro.plate("{USER_PLATE}", ...)'
+    if not any(per_user and observed for _, per_user, observed in few.values()):
+        raise InputError(f"the model must observe `successes` inside {plate}")
+    for name, (shape, per_user, _) in few.items():
+        if not per_user and shape != more[name][0]:
+            raise InputError(f"site {name!r} grows with the users, so it belongs inside {plate}")
+        if per_user and (shape[0] != arms + 1 or shape[1:] != more[name][0][1:]):
+            raise InputError(f"site {name!r} must have users on its first axis, and on no other")
+
+
+def _is_latent(site: Site) -> bool:
+    return site["type"] == "sample" and not site["is_observed"]
+
+
+def _bijection(site: Site) -> Transform:
+    if site["fn"].support.is_discrete:
+        raise InputError(f"site {site['name']!r} is discrete, and must be summed out of the model")
+    return SoftplusTransform() if site["infer"].get("softplus") else biject_to(site["fn"].support)

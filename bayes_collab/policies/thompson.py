@@ -1,0 +1,128 @@
+"""Thompson sampling on a collaborative model, checked before every choice."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_collab.data.ids import Id
+from bayes_collab.errors import InputError, require_number
+from bayes_collab.inference.fitting import MAX_USERS, Recipe
+from bayes_collab.inference.gate import Gate
+from bayes_collab.inference.outcomes import outcome_count
+from bayes_collab.inference.posterior import Posterior
+from bayes_collab.inference.verdict import Verdict
+from bayes_collab.policies.baselines.beta import shrunk_scorer
+from bayes_collab.policies.exploration import DIRECTED, scores
+from bayes_collab.policies.planning import Scorer, Scores
+from bayes_collab.policies.protocol import CountingPolicy
+from bayes_collab.samplers.chain import WarmStart
+from bayes_collab.samplers.protocol import Sampler
+
+_DRAWN_CELLS = 2**22  # draws x users x arms over a whole plan, within the bounds below
+_FEWEST_DRAWS, _MOST_DRAWS = 16, 128
+_PRIOR_BLOCKS = 64
+
+_CONSEQUENCES = {
+    "fallback": "This plan comes from the shrunk Beta rule instead.",
+    "warn": "This plan comes from the unconverged draws.",
+}
+
+
+class ThompsonSampling(CountingPolicy):
+    """Each `choose` samples the posterior, checks it with the gate, and only then chooses.
+
+    With a number for `exploration`, a user plays the arm with the best mean + exploration x
+    (draw - mean): 1 is textbook Thompson sampling and 0 is greedy. With few calls a user, 1
+    explores far too much. The default, "directed", measures best: it samples only what all users
+    share, and adds to each arm the worth of what calling it would teach about that user.
+
+    `model`, `sampler`, `gate`, `goal` and `max_users` are as in `fit`.
+    """
+
+    def __init__(
+        self,
+        arms: Iterable[Id],
+        *,
+        model: Any = None,
+        sampler: Sampler | None = None,
+        gate: Gate | None = None,
+        exploration: float | str = DIRECTED,
+        goal: str = "pickup",
+        max_users: int | None = MAX_USERS,
+        seed: int = 0,
+        progress: bool = False,
+    ) -> None:
+        super().__init__(arms, seed=seed)
+        self._recipe = Recipe.of(model, sampler, gate, goal, max_users)
+        self._recipe.lined_up(self._counts.arms)
+        self._exploration = checked_exploration(exploration)
+        self._progress = progress
+        self._warm: WarmStart | None = None
+        self._posterior: Posterior | None = None
+        self._verdicts: list[Verdict] = []
+
+    @property
+    def posterior(self) -> Posterior | None:
+        """Of the latest choice."""
+        return self._posterior
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """Of the latest choice."""
+        return self._verdicts[-1] if self._verdicts else None
+
+    @property
+    def verdicts(self) -> tuple[Verdict, ...]:
+        """Of every choice so far, oldest first."""
+        return tuple(self._verdicts)
+
+    def forget(self, users: Iterable[Id]) -> None:
+        """Delete these users' ids and histories, and the chains and posterior that held them."""
+        before = len(self._counts.users)
+        super().forget(users)
+        if len(self._counts.users) < before:
+            self._warm = self._posterior = None
+
+    def _scorer(self, users: pd.Index) -> Scorer:
+        self._posterior = None  # frees the last round's draws first
+        posterior, self._warm = self._recipe.fit(
+            self._counts, self._rng, warm=self._warm, progress=self._progress
+        )
+        self._posterior = posterior
+        self._verdicts.append(posterior.verdict)
+        gate = self._recipe.gate
+        gate._enforce(posterior.verdict, _CONSEQUENCES.get(gate.on_fail, ""))
+        if not posterior.verdict.passed and gate.on_fail == "fallback":
+            return shrunk_scorer(posterior._goal_counts, users, self._rng, source="fallback")
+        return self._posterior_scorer(posterior, users)
+
+    def _posterior_scorer(self, posterior: Posterior, users: pd.Index) -> Scorer:
+        rates, columns = posterior._rates, posterior._columns
+        cells = len(users) * len(self._counts.arms)
+        count = int(np.clip(_DRAWN_CELLS // cells, _FEWEST_DRAWS, _MOST_DRAWS))
+        is_prior = not len(self._counts.users)
+        exploration, block = self._exploration, rates.block
+        if is_prior:
+            # Users look alike now, so a few draws shared by all would crowd them onto a few arms.
+            block = min(block, max(32, len(users) // _PRIOR_BLOCKS))
+
+        def score(rows: slice, failed: np.ndarray) -> Scores:
+            # An unanswered call is not engaged either.
+            failures = np.tile(failed, outcome_count(self._recipe.goal))
+            turn = int(self._rng.integers(2**16)) if is_prior and exploration else 0
+            belief = rates.belief(users[rows], failures, turn=turn)
+            drawn = scores(belief, columns, exploration, count, self._rng)
+            return Scores(drawn, belief.mean[:, columns])
+
+        return Scorer(score, "prior" if is_prior else "posterior", block)
+
+
+def checked_exploration(exploration: Any) -> float | str:
+    if not isinstance(exploration, str):
+        require_number("exploration", exploration, 0)
+        return float(exploration)
+    if exploration != DIRECTED:
+        raise InputError(f"exploration must be a number or {DIRECTED!r}, not {exploration!r}")
+    return exploration

@@ -1,0 +1,121 @@
+"""One chain: its state, and the draws that it keeps."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from bayes_collab.models.protocol import Position
+from bayes_collab.samplers import machines
+from bayes_collab.samplers.blocks import Layout
+from bayes_collab.samplers.programs import Chunk, Programs
+from bayes_collab.samplers.target import Target
+from bayes_collab.samplers.warmup import Window
+
+_KEPT_VALUES = 2**25  # of per-user draws, over all chains: beyond this they are thinned
+_FEWEST_KEPT = 4  # per chain
+
+Arrays = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class WarmStart:
+    """Where each chain ended, unconstrained, with chains on the first axis."""
+
+    shared: Arrays
+    local: Arrays  # chains x users x ...
+    calls: int  # how many the chains had seen
+
+
+class Chain:
+    def __init__(
+        self,
+        programs: Programs,
+        target: Target,
+        layout: Layout,
+        rng: np.random.Generator,
+        chains: int,
+    ) -> None:
+        self._programs, self._target, self._layout, self._rng = programs, target, layout, rng
+        self.state, self.moments = programs.start(target, self._seed())
+        values = sum(leaf.size for leaf in self.state.position.local.values())
+        self._most_kept = max(2 * _FEWEST_KEPT, _KEPT_VALUES // max(1, chains * values))
+        self._chunks: list[Chunk] = []
+        self._kept: list[Arrays] = []
+        self._drawn, self.stride, self._chain_count = 0, 1, chains
+
+    def can_resume(self, warm: WarmStart) -> bool:
+        """Not once arms were added, or the model or the number of chains has changed."""
+        shared, local = self.state.position
+        chains = self._chain_count
+        wanted = (
+            {name: (chains, *leaf.shape) for name, leaf in shared.items()},
+            {name: (chains, *leaf.shape[2:]) for name, leaf in local.items()},
+        )
+        return wanted == (
+            {name: leaf.shape for name, leaf in warm.shared.items()},
+            {name: (len(leaf), *leaf.shape[2:]) for name, leaf in warm.local.items()},
+        )
+
+    def resume(self, warm: WarmStart, index: int) -> None:
+        """Users who are new since then keep their draw from the prior."""
+        fresh = machines.fetched(self.state.position)
+        local = {}
+        for name, blocks in fresh.local.items():
+            rows = self._layout.merge(blocks).copy()
+            rows[: warm.local[name].shape[1]] = warm.local[name][index]
+            local[name] = self._layout.split(rows)
+        shared = {
+            name: warm.shared[name][index].astype(x.dtype) for name, x in fresh.shared.items()
+        }
+        self.state = self.state._replace(position=machines.placed(Position(shared, local)))
+
+    def warm_up(self, windows: list[Window], tick: Callable[[int], None]) -> None:
+        unused = self.moments
+        for window in windows:
+            target = replace(self._target, power=machines.placed(np.float32(window.power)))
+            self.state, baselines = self._programs.retune(target, self.state)
+            self._target = target.with_baselines(baselines)
+            for size in self._sizes(window.draws):
+                self._advance(size, window.rate)
+                tick(size)
+        self.moments = unused
+
+    def sample(self, draws: int, tick: Callable[[int], None]) -> None:
+        for size in self._sizes(draws):
+            self._keep(machines.fetched(self._advance(size, 0)), size)
+            tick(size)
+
+    def history(self) -> Chunk:
+        chunk = jax.tree.map(lambda *parts: np.concatenate(parts), *self._chunks)
+        return chunk._replace(local=stacked(self._kept))
+
+    def _advance(self, draws: int, rate: float) -> Chunk:
+        settings = machines.placed((np.int32(draws), np.float32(rate)))
+        self.state, self.moments, chunk = jax.block_until_ready(
+            self._programs.advance(self._target, self._seed(), self.state, self.moments, *settings)
+        )
+        return chunk
+
+    def _keep(self, chunk: Chunk, size: int) -> None:
+        self._chunks.append(jax.tree.map(lambda leaf: leaf[:size], chunk._replace(local={})))
+        for index in range(size):
+            if self._drawn % self.stride == 0:
+                local = {name: blocks[:, index] for name, blocks in chunk.local.items()}
+                self._kept.append({name: self._layout.merge(x).copy() for name, x in local.items()})
+                if len(self._kept) > self._most_kept:
+                    self._kept, self.stride = self._kept[::2], 2 * self.stride
+            self._drawn += 1
+
+    def _sizes(self, draws: int) -> list[int]:
+        chunk = self._programs.chunk
+        return [min(chunk, draws - done) for done in range(0, draws, chunk)]
+
+    def _seed(self) -> Any:
+        return machines.placed(self._rng.integers(2**32, size=2, dtype=np.uint32))
+
+
+def stacked(trees: list[Any]) -> Any:
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)

@@ -1,0 +1,35 @@
+"""Compiling a chain's functions once per shape, ahead of the threads that call them."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+
+from bayes_collab.samplers import machines
+
+_KEPT = 24
+_compiled: OrderedDict[Any, list[Callable[..., Any]]] = OrderedDict()
+
+
+def compiled(name: Any, arguments: Any, trace: Callable[[], Sequence[Any]]) -> list[Any]:
+    """The programs that `trace` lowers, cached by `name` and the shapes of `arguments`.
+
+    Tracing stays on this thread because NumPyro's handlers are global. Compiling need not.
+    """
+    leaves, structure = jax.tree.flatten(arguments)
+    shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+    key = (name, structure, shapes, jax.config.read("jax_enable_x64"))
+    if key not in _compiled:
+        with ThreadPoolExecutor() as pool:
+            jobs = [pool.submit(program.compile) for program in trace()]
+            _compiled[key] = [job.result() for job in jobs]
+        if len(_compiled) > _KEPT:
+            _compiled.popitem(last=False)
+    _compiled.move_to_end(key)
+    return _compiled[key]
+
+
+def lowered(function: Callable[..., Any], *arguments: Any) -> Any:
+    return jax.jit(machines.sharded(function, arguments)).lower(*machines.described(arguments))

@@ -1,0 +1,90 @@
+"""Splitting users between machines, on JAX's distributed runtime. One machine is the trivial case.
+
+Every leaf under a field named `local` has blocks of users on its first axis and is split between
+the processes. Every other leaf is the same on all of them.
+"""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+_AXIS = "users"
+
+
+def count() -> int:
+    return jax.process_count()
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def sharded(function: Callable[..., Any], arguments: tuple) -> Callable[..., Any]:
+    """`function(target, ...)`, run by each machine on its own blocks."""
+    if count() == 1:
+        return function
+
+    def on_shard(target: Any, *rest: Any) -> Any:
+        return function(replace(target, axis=_AXIS), *rest)
+
+    results = jax.eval_shape(function, *arguments)
+    return jax.shard_map(
+        on_shard,
+        mesh=_mesh(),
+        in_specs=_specs(arguments),
+        out_specs=_specs(results),
+        check_vma=False,
+    )
+
+
+def described(tree: Any) -> Any:
+    """The shapes, types and placements that `placed` gives."""
+    return _with_shardings(
+        lambda leaf, sharding: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding), tree
+    )
+
+
+def placed(tree: Any) -> Any:
+    """From arrays that every machine holds whole."""
+    if count() == 1:
+        return jax.device_put(tree)
+    return _with_shardings(
+        lambda leaf, sharding: jax.make_array_from_callback(
+            np.shape(leaf), sharding, np.asarray(leaf).__getitem__
+        ),
+        tree,
+    )
+
+
+def fetched(tree: Any) -> Any:
+    """Whole NumPy arrays, on every machine."""
+    if count() == 1:
+        return jax.tree.map(np.asarray, tree)
+    return multihost_utils.process_allgather(tree, tiled=True)
+
+
+def _mesh() -> Mesh:
+    first_devices = {device.process_index: device for device in reversed(jax.devices())}
+    return Mesh(np.array([first_devices[index] for index in range(count())]), (_AXIS,))
+
+
+def _specs(tree: Any) -> Any:
+    def spec(path: tuple, _: Any) -> PartitionSpec:
+        is_local = any(getattr(key, "name", None) == "local" for key in path)
+        return PartitionSpec(_AXIS) if is_local else PartitionSpec()
+
+    return jax.tree.map_with_path(spec, tree)
+
+
+def _with_shardings(make: Callable[[Any, Any], Any], tree: Any) -> Any:
+    if count() == 1:
+        return jax.tree.map(lambda leaf: make(leaf, None), tree)
+    return jax.tree.map(
+        lambda leaf, spec: make(leaf, NamedSharding(_mesh(), spec)), tree, _specs(tree)
+    )

@@ -1,0 +1,119 @@
+"""The three compiled programs of a chain, the same for every sampler and model."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayes_collab.samplers.compiling import compiled, lowered
+from bayes_collab.samplers.protocol import Sampler, State
+from bayes_collab.samplers.target import Observation, Target
+
+_LONGEST_CHUNK = 25  # draws between returns to Python
+_CHUNK_VALUES = 2**20
+
+
+class Moments(NamedTuple):
+    """Of theta, by block: the running mean and sum of squared deviations. None if not drawn."""
+
+    draws: jax.Array
+    local: tuple[jax.Array, jax.Array] | None
+
+
+class Chunk(NamedTuple):
+    """Some draws, on the first axis; but `local` has them on its second, after the blocks."""
+
+    observation: Observation
+    statistics: dict[str, Any]
+    shared: dict[str, Any]
+    local: dict[str, Any]
+
+
+class Retuned(NamedTuple):
+    state: State
+    local: jax.Array  # the target's new baselines
+
+
+class Programs(NamedTuple):
+    start: Callable[..., tuple[State, Moments]]
+    retune: Callable[..., Retuned]
+    advance: Callable[..., tuple[State, Moments, Chunk]]
+    chunk: int
+
+    @classmethod
+    def of(cls, sampler: Sampler, target: Target) -> "Programs":
+        kernel = sampler._kernel()
+        users = int(np.prod(target.local.data.present.shape))
+        chunk = int(np.clip(_CHUNK_VALUES // users, 1, _LONGEST_CHUNK))
+
+        def trace() -> Iterator[Any]:
+            seed, number, rate = np.zeros(2, np.uint32), np.int32(0), np.float32(0)
+            state, moments = jax.eval_shape(partial(_start, kernel), target, seed)
+            advance = partial(_advance, kernel, chunk)
+            yield lowered(advance, target, seed, state, moments, number, rate)
+            yield lowered(partial(_retune, kernel), target, state)
+            yield lowered(partial(_start, kernel), target, seed)
+
+        advance, retune, start = compiled(kernel, target, trace)
+        return cls(start, retune, advance, chunk)
+
+
+def _start(kernel: Sampler, target: Target, seed: jax.Array) -> tuple[State, Moments]:
+    position = target.start(_key(seed))
+    theta = jax.eval_shape(target.observe, _key(seed), position)[1]
+    sums = None if theta is None else (jnp.zeros_like(theta), jnp.zeros_like(theta))
+    return State(position, kernel._init(target, position)), Moments(jnp.zeros(()), sums)
+
+
+def _retune(kernel: Sampler, target: Target, state: State) -> Retuned:
+    tuning = kernel._retune(target, state)
+    return Retuned(state._replace(tuning=tuning), target.baselines(state.position))
+
+
+def _advance(
+    kernel: Sampler,
+    size: int,
+    target: Target,
+    seed: jax.Array,
+    state: State,
+    moments: Moments,
+    draws: jax.Array,
+    rate: jax.Array,
+) -> tuple[State, Moments, Chunk]:
+    """Up to `size` draws. How many is no part of the compiled code."""
+
+    @jax.jit  # so that finding its shapes does not trace it a second time
+    def draw(key: jax.Array, state: State, moments: Moments) -> tuple[State, Moments, Chunk]:
+        step_key, observe_key = jax.random.split(key)
+        state, statistics = kernel._step(target, step_key, state, rate)
+        observation, theta = target.observe(observe_key, state.position)
+        return state, _updated(moments, theta), Chunk(observation, statistics, *state.position)
+
+    def record(index: jax.Array, carry: tuple) -> tuple:
+        state, moments, one = draw(jax.random.fold_in(_key(seed), index), *carry[:2])
+        return (
+            state,
+            moments,
+            jax.tree.map(lambda kept, new: kept.at[index].set(new), carry[2], one),
+        )
+
+    shapes = draw.eval_shape(_key(seed), state, moments)[2]
+    empty = jax.tree.map(lambda leaf: jnp.zeros((size, *leaf.shape), leaf.dtype), shapes)
+    state, moments, chunk = jax.lax.fori_loop(0, draws, record, (state, moments, empty))
+    local = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), chunk.local)
+    return state, moments, chunk._replace(local=local)
+
+
+def _updated(moments: Moments, theta: jax.Array | None) -> Moments:
+    if moments.local is None or theta is None:
+        return moments
+    (mean, squares), draws = moments.local, moments.draws + 1
+    moved = mean + (theta - mean) / draws
+    return Moments(draws, (moved, squares + (theta - mean) * (theta - moved)))
+
+
+def _key(seed: jax.Array) -> jax.Array:
+    return jax.random.wrap_key_data(seed, impl="threefry2x32")

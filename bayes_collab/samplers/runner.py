@@ -1,0 +1,101 @@
+"""One driver for every sampler: chains on threads, warm-up, warm starts and extension."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
+from typing import Any, NamedTuple
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from bayes_collab.samplers import machines
+from bayes_collab.samplers.blocks import Layout
+from bayes_collab.samplers.chain import Arrays, Chain, WarmStart, stacked
+from bayes_collab.samplers.programs import Programs
+from bayes_collab.samplers.protocol import Sampler
+from bayes_collab.samplers.target import Observation, Target
+from bayes_collab.samplers.warmup import cold_windows, warm_windows
+
+
+class Draws(NamedTuple):
+    """Every array starts with chains x draws, except the moments, which are users x arms."""
+
+    observation: Observation
+    statistics: Arrays
+    shared: Arrays  # unconstrained
+    local: Arrays  # unconstrained, of every `stride`-th draw
+    stride: int
+    mean: np.ndarray | None
+    variance: np.ndarray | None
+
+
+class Run:
+    """The chains of one fit. `sample` may be called again, to extend them."""
+
+    def __init__(
+        self,
+        sampler: Sampler,
+        target: Target,
+        layout: Layout,
+        rng: np.random.Generator,
+        *,
+        calls: int,
+        warm: WarmStart | None = None,
+        progress: bool = False,
+    ) -> None:
+        self._layout, self._calls = layout, calls
+        self._show_progress = progress
+        programs, target = Programs.of(sampler, target), machines.placed(target)
+        self._chains = [
+            Chain(programs, target, layout, np.random.default_rng(seed), sampler.chains)
+            for seed in rng.integers(2**63, size=sampler.chains)
+        ]
+        if warm is not None and all(chain.can_resume(warm) for chain in self._chains):
+            for index, chain in enumerate(self._chains):
+                chain.resume(warm, index)
+            windows = warm_windows(sampler.warmup, 1 - warm.calls / max(calls, 1))
+        else:
+            windows = cold_windows(sampler.warmup, calls)
+        total = sum(window.draws for window in windows)
+        self._each("warming up", total, lambda chain, tick: chain.warm_up(windows, tick))
+
+    def sample(self, draws: int) -> Draws:
+        """Add `draws` to each chain, and return all draws so far."""
+        self._each("sampling", draws, lambda chain, tick: chain.sample(draws, tick))
+        chunks = stacked([chain.history() for chain in self._chains])
+        return Draws(*chunks, self._chains[0].stride, *self._moments())
+
+    def warm_start(self) -> WarmStart:
+        ends = stacked([machines.fetched(chain.state.position) for chain in self._chains])
+        local = {
+            name: np.stack([self._layout.merge(blocks) for blocks in chains])
+            for name, chains in ends.local.items()
+        }
+        return WarmStart(ends.shared, local, self._calls)
+
+    def _moments(self) -> tuple[np.ndarray | None, np.ndarray | None]:
+        moments = [machines.fetched(chain.moments) for chain in self._chains]
+        if moments[0].local is None:
+            return None, None
+        mean = sum(each.local[0] for each in moments) / len(moments)
+        variance = sum(each.local[1] / each.draws + (each.local[0] - mean) ** 2 for each in moments)
+        return self._layout.merge(mean), self._layout.merge(variance / len(moments))
+
+    def _each(self, stage: str, draws: int, work: Callable[[Chain, Any], None]) -> None:
+        """XLA runs a chain on one core, so chains get threads. Machines must keep in step."""
+        workers = machines.cores() if machines.count() == 1 else 1
+        total, stopped = draws * len(self._chains), Event()
+        with (
+            tqdm(desc=stage, total=total, unit="draw", disable=not self._show_progress) as bar,
+            ThreadPoolExecutor(workers) as pool,
+        ):
+
+            def tick(done: int) -> None:
+                if stopped.is_set():
+                    raise KeyboardInterrupt
+                bar.update(done)
+
+            try:
+                list(pool.map(lambda chain: work(chain, tick), self._chains))
+            finally:
+                stopped.set()

@@ -1,0 +1,41 @@
+"""The preconditioner of the gradient samplers. It is learnt during warm-up, then held fixed."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+
+from bayes_collab.models.moves import blended, covariance_root
+from bayes_collab.models.protocol import Position, Sites
+from bayes_collab.samplers.target import LEAST_CURVATURE, Target
+
+
+class Scaling(NamedTuple):
+    """Precisions: a matrix for the shared sites, and one number for each per-user value."""
+
+    local: Sites
+    precision: jax.Array
+    root: jax.Array
+
+    @classmethod
+    def start(cls, position: Position) -> "Scaling":
+        size = len(ravel_pytree(position.shared)[0])
+        zeros = jnp.zeros((size, size))
+        return cls(jax.tree.map(jnp.ones_like, position.local), zeros, zeros)
+
+    def retuned(self, target: Target, position: Position) -> "Scaling":
+        if not self.precision.size:
+            return self
+        precision = blended(self.precision, target.curvature(position))
+        return Scaling(self.local, precision, covariance_root(precision))
+
+
+def learnt(precision: jax.Array, gradient: jax.Array, rate: jax.Array) -> jax.Array:
+    """A per-user precision, after one more gradient.
+
+    In equilibrium the mean squared gradient equals the mean curvature. The cap stops one wild
+    gradient, early in warm-up, from freezing a user.
+    """
+    square = jnp.minimum(jnp.nan_to_num(gradient**2), 20 * precision)
+    return jnp.maximum(precision + rate * (square - precision), LEAST_CURVATURE)
