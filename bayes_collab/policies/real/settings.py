@@ -67,8 +67,8 @@ class Settings:
 
     def to_json(self) -> dict[str, Any]:
         """Numbers go as text, because JSON has no infinity and no NumPy scalars."""
-        numbers = {"rho": self.rho, "gap": self.gap, "noise": self.noise}
-        numbers["strength"] = self.estimator and self.estimator.strength
+        strength = self.estimator.strength if self.estimator else None
+        numbers = {"rho": self.rho, "gap": self.gap, "noise": self.noise, "strength": strength}
         names = {kind: name for name, kind in _ESTIMATORS.items()}
         return {
             "rank": int(self.rank),
