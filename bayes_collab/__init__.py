@@ -24,6 +24,8 @@ _HOMES = {
     "fit": "inference.fitting",
     "RealBandit": "policies.real_bandit",
     "ThompsonSampling": "policies.thompson",
+    "load_model": "storage.model_file",
+    "save_model": "storage.model_file",
 }
 
 __all__ = sorted(_HOMES)

@@ -1,0 +1,153 @@
+"""The options that say what to fit and how, shared by every command that samples."""
+
+import os
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import wraps
+from typing import Any
+
+import click
+
+from bayes_collab.errors import InputError
+
+MODEL_NAMES = ("hierarchical", "lowrank", "cluster")
+_SHORTEST_CACHED_SECONDS = 0.1
+
+_OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
+    "model": (
+        f"A model file, or one of {', '.join(MODEL_NAMES)}. Other flags win over the file.",
+        {"metavar": "FILE|NAME"},
+    ),
+    "rank": ("The number of archetypes.", {"type": int}),
+    "sampler": (
+        "By default gibbs.",
+        {"type": click.Choice(["gibbs", "nuts", "sgld", "sgld-alternating"])},
+    ),
+    "chains": ("Chains to run. The gate needs two or more.", {"type": int}),
+    "warmup": ("Warm-up draws a chain.", {"type": int}),
+    "draws": ("Draws a chain, before any extension.", {"type": int}),
+    "strict": ("Hold the chains to the standard for published results.", {}),
+    "on_fail": (
+        "If the gate fails: plan by a simple rule (the default), plan anyway, or write nothing.",
+        {"type": click.Choice(["fallback", "warn", "raise"])},
+    ),
+    "goal": ("What counts as success.", {"type": click.Choice(["pickup", "engagement"])}),
+    "max_users": ("Fit the shared parameters on at most so many users.", {"metavar": "N|all"}),
+    "seed": ("By default 0.", {"type": click.IntRange(0), "metavar": "N"}),
+}
+
+
+def fit_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the fitting options. The command gets `fitting`, a dict of the flags that were given."""
+
+    @wraps(command)
+    def with_fitting(*args: Any, **given: Any) -> Any:
+        flags = {name: given.pop(f"fit_{name}") for name in _OPTIONS}
+        fitting = {name: value for name, value in flags.items() if value is not None}
+        return command(*args, fitting=fitting, **given)
+
+    for name, (text, settings) in reversed(_OPTIONS.items()):
+        flag = "--strict/--no-strict" if name == "strict" else f"--{name.replace('_', '-')}"
+        click.option(flag, f"fit_{name}", default=None, help=text, **settings)(with_fitting)
+    return with_fitting
+
+
+def fit_keywords(
+    fitting: Mapping[str, Any], saved: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """Keywords for `fit` or ThompsonSampling. Also switches on the compilation cache.
+
+    Flags win over the model file, the file over `saved` keywords, and those over the defaults.
+    `model`, `sampler`, `gate` and `seed` are always among the keywords.
+    """
+    from bayes_collab.inference.fitting import Recipe
+
+    use_compilation_cache()
+    keywords = {"seed": 0, **(saved or {})}
+    if "model" in fitting:
+        keywords |= named_model(fitting["model"])
+    keywords |= {name: fitting[name] for name in ("goal", "seed") if name in fitting}
+    if "max_users" in fitting:
+        keywords["max_users"] = _max_users(fitting["max_users"])
+    parts = (keywords.get(name) for name in ("model", "sampler", "gate"))
+    recipe = Recipe.of(*parts, "pickup", None)  # type: ignore[call-arg]
+    return keywords | {
+        "model": _model(recipe.model, fitting),
+        "sampler": _sampler(recipe.sampler, fitting),
+        "gate": _gate(recipe.gate, fitting),
+    }
+
+
+def named_model(name: str) -> dict[str, Any]:
+    """The keywords that a built-in model's name, or a model file, sets."""
+    from bayes_collab.storage.model_file import load_model
+    from bayes_collab.storage.settings import MODELS
+
+    if name in MODELS:
+        return {"model": MODELS[name]()}
+    if not os.path.lexists(name):
+        raise InputError(f"the model {name!r} is neither a file nor one of {', '.join(MODELS)}")
+    return {key: value for key, value in load_model(name).items() if value is not None}
+
+
+def model_files(fitting: Mapping[str, Any]) -> list[str]:
+    """The model file, if there is one: an input that no output may overwrite."""
+    name = fitting.get("model")
+    return [] if name is None or name in MODEL_NAMES else [name]
+
+
+def use_compilation_cache() -> None:
+    """Keep compiled code in the user's cache folder, unless JAX was already given a folder."""
+    import jax
+    from platformdirs import user_cache_path
+
+    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", _SHORTEST_CACHED_SECONDS)
+    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+        with suppress(OSError):
+            folder = user_cache_path("bayes-collab", appauthor=False) / "jax"
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # what it holds gets run
+            if os.access(folder, os.W_OK):
+                jax.config.update("jax_compilation_cache_dir", str(folder))
+
+
+def _max_users(text: str) -> int | None:
+    if text == "all":
+        return None
+    if not text.isdecimal() or not int(text):
+        raise InputError(f"--max-users must be a whole number above 0, or all, not {text!r}")
+    return int(text)
+
+
+def _model(model: Any, fitting: Mapping[str, Any]) -> Any:
+    """At the rank asked for, and with labels as text, as they are in a log."""
+    settings = model._settings()
+    for prior in settings.values():
+        if isinstance(prior, dict):
+            prior |= {key: list(map(str, prior[key])) for key in ("arms", "users") if key in prior}
+    rank = fitting.get("rank", settings["rank"])
+    try:
+        return type(model)(**settings | {"rank": rank})
+    except InputError as error:
+        raise InputError(f"cannot use the model at rank {rank}: {error}") from None
+
+
+def _sampler(sampler: Any, fitting: Mapping[str, Any]) -> Any:
+    from bayes_collab.storage.settings import SAMPLERS
+
+    if "sampler" in fitting:
+        kind, _, scheme = fitting["sampler"].partition("-")
+        if not isinstance(sampler, SAMPLERS[kind]):  # another kind's lengths would not suit it
+            sampler = SAMPLERS[kind]()
+        if kind == "sgld":
+            sampler = replace(sampler, scheme=scheme or "full")
+    lengths = {name: fitting[name] for name in ("chains", "warmup", "draws") if name in fitting}
+    return replace(sampler, **lengths)
+
+
+def _gate(gate: Any, fitting: Mapping[str, Any]) -> Any:
+    if "strict" in fitting:
+        standard = gate.strict() if fitting["strict"] else type(gate)()
+        gate = replace(standard, on_fail=gate.on_fail)
+    return replace(gate, on_fail=fitting.get("on_fail", gate.on_fail))
