@@ -22,8 +22,11 @@ _HOMES = {
     "Posterior": "inference.posterior",
     "Verdict": "inference.verdict",
     "fit": "inference.fitting",
+    "elicit": "elicitation.eliciting",
+    "ContextualThompson": "policies.contextual_thompson",
     "RealBandit": "policies.real_bandit",
     "ThompsonSampling": "policies.thompson",
+    "load": "storage.state",
     "load_model": "storage.model_file",
     "save_model": "storage.model_file",
 }

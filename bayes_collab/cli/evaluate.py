@@ -1,13 +1,16 @@
 """`bayes-collab evaluate`: what a policy would have gained on the analyst's own log."""
 
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from bayes_collab.cli.fit_options import fit_options
 from bayes_collab.cli.log_options import log_options
 from bayes_collab.cli.outputs import TABLE_SUFFIXES, require_output
+from bayes_collab.cli.policy_options import factories
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,14 +43,21 @@ _LEARNT_FROM = {"log": "all earlier calls", "own": "the earlier calls that it wo
     type=click.Path(dir_okay=False, path_type=Path),
     help="Write the estimates, as CSV or Parquet.",
 )
+@partial(fit_options, without=("goal", "seed"))
 @log_options
 def evaluate(
-    logs: tuple[str, ...], out: Path | None, reading: dict[str, Any], **options: Any
+    logs: tuple[str, ...],
+    policies: tuple[str, ...],
+    out: Path | None,
+    fitting: dict[str, Any],
+    reading: dict[str, Any],
+    **options: Any,
 ) -> None:
     """Estimate what a policy would have gained on your own log.
 
     Replay needs slots that were chosen at random, or every slot of every day. The IPS,
     self-normalised and doubly robust estimates need the plans' propensity column in the log.
+    --model and the sampling options apply to the policy thompson.
     """
     require_output(out, TABLE_SUFFIXES, logs)
 
@@ -55,10 +65,11 @@ def evaluate(
     from bayes_collab.data.plan_file import write_plan
     from bayes_collab.data.reader import read_log
 
+    chosen = factories(policies, fitting)
     log = read_log(logs, **reading)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", evaluation.EvaluationWarning)  # printed below
-        result = evaluation.evaluate(log, progress=True, **options)
+        result = evaluation.evaluate(log, chosen, progress=True, **options)
     click.echo(
         f"{log.attrs['summary']}\n\n"
         f"Each policy made {result.plans} plans, learning from {_LEARNT_FROM[result.learn_from]}."

@@ -1,10 +1,11 @@
 """The options that say what to fit and how, shared by every command that samples."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import wraps
+from pathlib import Path
 from typing import Any
 
 import click
@@ -38,28 +39,30 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 
 
-def fit_options(command: Callable[..., Any]) -> Callable[..., Any]:
+def fit_options(command: Callable[..., Any], without: Collection[str] = ()) -> Callable[..., Any]:
     """Add the fitting options. The command gets `fitting`, a dict of the flags that were given."""
+    options = {name: option for name, option in _OPTIONS.items() if name not in without}
 
     @wraps(command)
     def with_fitting(*args: Any, **given: Any) -> Any:
-        flags = {name: given.pop(f"fit_{name}") for name in _OPTIONS}
+        flags = {name: given.pop(f"fit_{name}") for name in options}
         fitting = {name: value for name, value in flags.items() if value is not None}
         return command(*args, fitting=fitting, **given)
 
-    for name, (text, settings) in reversed(_OPTIONS.items()):
+    for name, (text, settings) in reversed(options.items()):
         flag = "--strict/--no-strict" if name == "strict" else f"--{name.replace('_', '-')}"
         click.option(flag, f"fit_{name}", default=None, help=text, **settings)(with_fitting)
     return with_fitting
 
 
 def fit_keywords(
-    fitting: Mapping[str, Any], saved: Mapping[str, Any] | None = None
+    fitting: Mapping[str, Any], saved: Mapping[str, Any] | None = None, *, text_labels: bool = True
 ) -> dict[str, Any]:
     """Keywords for `fit` or ThompsonSampling. Also switches on the compilation cache.
 
     Flags win over the model file, the file over `saved` keywords, and those over the defaults.
-    `model`, `sampler`, `gate` and `seed` are always among the keywords.
+    `model`, `sampler`, `gate` and `seed` are always among the keywords. `text_labels` turns
+    the ids in priors into text, as they are in any log.
     """
     from bayes_collab.inference.fitting import Recipe
 
@@ -73,7 +76,7 @@ def fit_keywords(
     parts = (keywords.get(name) for name in ("model", "sampler", "gate"))
     recipe = Recipe.of(*parts, "pickup", None)  # type: ignore[call-arg]
     return keywords | {
-        "model": _model(recipe.model, fitting),
+        "model": _model(recipe.model, fitting, text_labels),
         "sampler": _sampler(recipe.sampler, fitting),
         "gate": _gate(recipe.gate, fitting),
     }
@@ -94,7 +97,9 @@ def named_model(name: str) -> dict[str, Any]:
 def model_files(fitting: Mapping[str, Any]) -> list[str]:
     """The model file, if there is one: an input that no output may overwrite."""
     name = fitting.get("model")
-    return [] if name is None or name in MODEL_NAMES else [name]
+    if name is None or name in MODEL_NAMES:
+        return []
+    return [name, str(Path(name, "model.toml"))]
 
 
 def use_compilation_cache() -> None:
@@ -120,11 +125,10 @@ def _max_users(text: str) -> int | None:
     return int(text)
 
 
-def _model(model: Any, fitting: Mapping[str, Any]) -> Any:
-    """At the rank asked for, and with labels as text, as they are in a log."""
+def _model(model: Any, fitting: Mapping[str, Any], text_labels: bool) -> Any:
     settings = model._settings()
     for prior in settings.values():
-        if isinstance(prior, dict):
+        if text_labels and isinstance(prior, dict):
             prior |= {key: list(map(str, prior[key])) for key in ("arms", "users") if key in prior}
     rank = fitting.get("rank", settings["rank"])
     try:

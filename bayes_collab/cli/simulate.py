@@ -1,12 +1,15 @@
 """`bayes-collab simulate`: compare policies on simulated programmes."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
 
+from bayes_collab.cli.fit_options import fit_options
 from bayes_collab.cli.outputs import TABLE_SUFFIXES, require_output
+from bayes_collab.cli.policy_options import factories, require_use
 from bayes_collab.errors import InputError
 
 if TYPE_CHECKING:
@@ -60,6 +63,7 @@ _DECIMALS = {"regret": 0, "attempts": 2, "calls": 2, "gate_passed": 2, "cpu_seco
     type=click.Path(file_okay=False, path_type=Path),
     help="Keep finished runs in this folder, and resume from it.",
 )
+@partial(fit_options, without=("goal", "seed"))
 def simulate(
     problems: tuple[str, ...],
     policies: tuple[str, ...],
@@ -69,13 +73,15 @@ def simulate(
     plot: Path,
     out: Path | None,
     runs: Path | None,
+    fitting: dict[str, Any],
     **settings: Any,
 ) -> None:
     """Compare policies on simulated programmes.
 
     PROBLEMS are files of users x arms probabilities, or the synthetic calls (the default), calls7,
     engagement, lowrank, cluster, mixture, alike and unrelated. Their policies are thompson, real,
-    uniform, ucb, per-user, pooled, shrunk, greedy-mc, phased-mc, altmin and lattice.
+    uniform, ucb, per-user, pooled, shrunk, greedy-mc, phased-mc, altmin and lattice. --model and
+    the options after it apply to thompson, and add it to the default policies.
 
     The problem `contextual` runs alone, with real, ols, lasso, oful and linear-thompson.
 
@@ -91,8 +97,13 @@ def simulate(
 
     is_contextual = "contextual" in problems
     common = {"seeds": range(first_seed, first_seed + seeds), "folder": runs, "progress": True}
-    run = _contextual if is_contextual else _collaborative
-    result = run(problems, policies, settings, common)
+    if is_contextual:
+        require_use((), fitting)
+        result = _contextual(problems, policies, settings, common)
+    else:
+        policies = policies or (*_DEFAULT_POLICIES, *(["thompson"] if fitting else []))
+        chosen = factories(policies, fitting, settings["goal"])
+        result = _collaborative(problems, chosen, settings, common)
     click.echo(_table(result.summary, by_bucket))
     if out:
         write_plan(result.summary, out)
@@ -103,7 +114,7 @@ def simulate(
 
 
 def _collaborative(
-    problems: tuple[str, ...], policies: tuple[str, ...], settings: dict, common: dict
+    problems: tuple[str, ...], policies: dict[str, Any], settings: dict, common: dict
 ) -> "Simulation":
     from bayes_collab import evaluation
 
@@ -112,11 +123,7 @@ def _collaborative(
         cohorts[start] = cohorts.get(start, 0) + size
     used = _only(settings, "rounds", "users", "attempts", "cohorts", "goal")
     used["cohorts"] = cohorts
-    chosen = {
-        name: evaluation.on_engagement(name) if used["goal"] == "engagement" else name
-        for name in policies or _DEFAULT_POLICIES
-    }
-    return evaluation.simulate(problems or "calls", chosen, **used, **common)
+    return evaluation.simulate(problems or "calls", policies, **used, **common)
 
 
 def _contextual(

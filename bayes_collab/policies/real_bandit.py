@@ -1,6 +1,7 @@
 """REAL-Bandit (Hamidi, Bayati and Gupta, 2019): forced sampling and row-enhanced low-rank fits."""
 
 import math
+import os
 from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
@@ -120,6 +121,12 @@ class RealBandit(CountingPolicy):
         state.pending = state.pending.without(ids)
         if (is_theirs := state.history.users.isin(ids)).any():
             state.history, state.fits = state.history.where(~is_theirs), {}
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write all that `bayes_collab.load` needs to carry on, replacing the folder's state."""
+        from bayes_collab.storage.state import save
+
+        save(self, folder)
 
     def _snapshot(self) -> Snapshot:
         """All but the arms, `_counts`, `_retired` and `_rng`, as JSON and arrays of numbers."""

@@ -1,18 +1,22 @@
 """Thompson sampling on a collaborative model, checked before every choice."""
 
+import os
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayes_collab.data.ids import Id
+from bayes_collab.data.ids import Id, as_ids
 from bayes_collab.errors import InputError, require_number
 from bayes_collab.inference.fitting import MAX_USERS, Recipe
 from bayes_collab.inference.gate import Gate
 from bayes_collab.inference.outcomes import outcome_count
 from bayes_collab.inference.posterior import Posterior
 from bayes_collab.inference.verdict import Verdict
+from bayes_collab.models.low_rank import LowRankMixture
+from bayes_collab.models.protocol import Model
 from bayes_collab.policies.baselines.beta import shrunk_scorer
 from bayes_collab.policies.exploration import DIRECTED, scores
 from bayes_collab.policies.planning import Scorer, Scores
@@ -80,10 +84,17 @@ class ThompsonSampling(CountingPolicy):
 
     def forget(self, users: Iterable[Id]) -> None:
         """Delete these users' ids and histories, and the chains and posterior that held them."""
-        before = len(self._counts.users)
-        super().forget(users)
+        ids, before = as_ids(users, "user"), len(self._counts.users)
+        super().forget(ids)
+        self._recipe = replace(self._recipe, model=_without_priors_of(self._recipe.model, ids))
         if len(self._counts.users) < before:
             self._warm = self._posterior = None
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write all that `bayes_collab.load` needs to carry on, replacing the folder's state."""
+        from bayes_collab.storage.state import save
+
+        save(self, folder)
 
     def _scorer(self, users: pd.Index) -> Scorer:
         self._posterior = None  # frees the last round's draws first
@@ -117,6 +128,14 @@ class ThompsonSampling(CountingPolicy):
             return Scores(drawn, belief.mean[:, columns])
 
         return Scorer(score, "prior" if is_prior else "posterior", block)
+
+
+def _without_priors_of(model: Model, users: pd.Index) -> Model:
+    """A prior that is labelled by user holds their ids too."""
+    if not isinstance(model, LowRankMixture) or (labels := model._lam.labels) is None:
+        return model
+    lam = pd.DataFrame(model._lam.values, labels)[~labels.isin(users)]
+    return LowRankMixture(**model._settings() | {"lam": lam if len(lam) else model._lam.default})
 
 
 def checked_exploration(exploration: Any) -> float | str:

@@ -14,7 +14,7 @@ from bayes_collab.storage.settings import from_table, require_known, to_table
 
 VERSION = 1
 _SECTIONS = ("model", "sampler", "gate")
-_ONE_VALUE_A_LINE = re.compile(r"\[\n((?: +[^\[{ ].*,\n)+) *\]")
+_ONE_VALUE_A_LINE = re.compile(r"\[\n((?: +[^\[\]{ ].*,\n)+) *\]")
 
 
 def load_model(path: str | os.PathLike[str]) -> dict[str, Any]:

@@ -1,0 +1,33 @@
+"""`bayes-collab demo`: the weekly job, on a synthetic log."""
+
+import shlex
+from pathlib import Path
+
+import click
+
+from bayes_collab.cli.plan import plan
+
+
+@click.command(context_settings={"show_default": True})
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="demo",
+    help="The folder for the log, the plan and the report.",
+)
+@click.option("--users", type=click.IntRange(1, 1_000_000), default=500, metavar="N")
+@click.option("--seed", type=click.IntRange(0), default=0, metavar="N")
+@click.pass_context
+def demo(context: click.Context, out: Path, users: int, seed: int) -> None:
+    """Make a synthetic call log, and a plan and a report from it."""
+    from bayes_collab.data.plan_file import write_plan
+    from bayes_collab.evaluation.synthetic_log import synthetic_log
+
+    out.mkdir(parents=True, exist_ok=True)
+    log = out / "synthetic-calls.csv"
+    write_plan(synthetic_log(users, seed), log)
+    options = ["--attempts=3", f"--out={out / 'plan.csv'}", f"--report={out / 'report.html'}"]
+    arguments = [*options, *([f"--seed={seed}"] if seed else []), str(log)]
+    click.echo(f"Made a synthetic log. Running:\nbayes-collab plan {shlex.join(arguments)}\n")
+    with plan.make_context("plan", arguments, context.parent) as planning:
+        plan.invoke(planning)
