@@ -1,3 +1,15 @@
 """Fitting, the convergence gate, the posterior and model checks."""
 
-__all__: list[str] = []
+from bayes_collab.lazy import loader
+
+_HOMES = {
+    "Check": "findings",
+    "calibration": "held_out",
+    "compare": "comparison",
+    "loo": "comparison",
+    "predictive_check": "predictive",
+    "simulation_based_calibration": "sbc",
+}
+
+__all__ = sorted(_HOMES)
+__getattr__ = loader(__name__, _HOMES)

@@ -11,6 +11,7 @@ with warnings.catch_warnings():
     import arviz as az
 
 _IS_LEGACY = az.__version__.startswith("0.")
+_LEGACY_SCALES = {"log": 1, "negative_log": -1, "deviance": -2}  # by the user's rcParams
 
 
 def rhat(draws: np.ndarray) -> np.ndarray:
@@ -24,14 +25,24 @@ def ess(draws: np.ndarray, method: str) -> np.ndarray:
     return _per_quantity(az.ess, draws, method, **tails)
 
 
-def container(
-    groups: dict[str, dict[str, np.ndarray]], coords: dict[str, Any], dims: dict[str, list[str]]
-) -> Any:
+def container(groups: dict[str, xr.Dataset]) -> Any:
     """An InferenceData under ArviZ 0.23, and a DataTree under 1.x."""
-    groups = {name: group for name, group in groups.items() if group}
-    if _IS_LEGACY:
-        return az.from_dict(**groups, coords=coords, dims=dims)
-    return az.from_dict(groups, coords=coords, dims=dims)
+    return az.InferenceData(**groups) if _IS_LEGACY else xr.DataTree.from_dict(groups)
+
+
+def psis_loo(log_likelihood: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """Of chains x draws x cells: each cell's elpd and Pareto k, and the highest reliable k."""
+    chains, draws, _ = log_likelihood.shape
+    efficiency = ess(log_likelihood.sum(axis=2, keepdims=True), "mean")[0] / (chains * draws)
+    # Tied weights are harmless, but 0.23 gives them an infinite k and 1.x raises an error.
+    untied = log_likelihood + np.linspace(0, 1e-8, chains * draws).reshape(chains, draws, 1)
+    dataset = xr.Dataset({"successes": (("chain", "draw", "cell"), untied)})
+    data = container({"posterior": dataset, "log_likelihood": dataset})
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore", UserWarning)  # the caller says how many k are high
+        found = az.loo(data, pointwise=True, reff=float(np.clip(np.nan_to_num(efficiency), 0.1, 1)))
+    elpd = found.loo_i / _LEGACY_SCALES[found.scale] if _IS_LEGACY else found.elpd_i
+    return np.asarray(elpd), np.asarray(found.pareto_k), float(found.good_k)
 
 
 def _per_quantity(statistic: Any, draws: np.ndarray, method: str, **options: Any) -> np.ndarray:

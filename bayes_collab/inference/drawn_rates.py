@@ -34,7 +34,7 @@ class DrawnRates(Rates):
         """
         self._model, self._declared, self.counts = model, declared, counts
         self._shared, self._local, self._moments = shared, local, moments
-        self.total = len(next(iter((shared | local).values())))
+        self.total = len(next(iter((shared | local).values()), range(_DRAWS)))
 
     @property
     def block(self) -> int:

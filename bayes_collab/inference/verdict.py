@@ -1,9 +1,10 @@
 """What the gate concluded."""
 
 from dataclasses import dataclass, field
-from html import escape
 
 import pandas as pd
+
+from bayes_collab.inference.findings import as_html
 
 COLUMNS = ["kind", "rhat", "ess_bulk", "ess_tail", "passed"]
 
@@ -31,11 +32,12 @@ class Verdict:
         return "\n  ".join([self._headline(), *self.reasons, *self.notes])
 
     def _repr_html_(self) -> str:
-        lines = "".join(f"<li>{escape(line)}</li>" for line in self.reasons + self.notes)
-        colour = "#1b7837" if self.passed else "#b2182b"
-        worst = self.table.sort_values("rhat", ascending=False, na_position="first").head(5)
-        table = worst.to_html(float_format="{:.3f}".format) if len(worst) else ""
-        return f'<p><b style="color:{colour}">{self._headline()}</b></p><ul>{lines}</ul>{table}'
+        return as_html(self._headline(), self.passed, self.reasons + self.notes, self._worst(5))
+
+    def _worst(self, count: int) -> pd.DataFrame:
+        """The quantities that failed come first, and then those with the highest R-hat."""
+        order = {"by": ["passed", "rhat"], "ascending": [True, False]}
+        return self.table.sort_values(**order).head(count)
 
     def _headline(self) -> str:
         headline = f"Convergence gate: {'passed' if self.passed else 'FAILED'}"

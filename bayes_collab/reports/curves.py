@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from bayes_collab.errors import InputError
+from bayes_collab.reports.figures import Plot
 
 _COLUMNS = 3
 _LINE_STYLES = ("-", "--", ":", "-.")
@@ -22,7 +23,7 @@ def plot_regret(curves: pd.DataFrame, *, group: str = "all", unit: str = "round"
     problems, policies = shown["problem"].unique(), shown["policy"].unique().tolist()
     columns = min(_COLUMNS, len(problems))
     rows = math.ceil(len(problems) / columns)
-    figure = Figure(figsize=(3.6 * columns + 2, 3 * rows), layout="constrained")
+    figure = Plot(3.6 * columns + 2, 3 * rows)
     lines = {}
     for position, problem in enumerate(problems):
         axes = figure.add_subplot(rows, columns, position + 1)

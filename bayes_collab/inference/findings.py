@@ -1,0 +1,43 @@
+"""What a model check concluded, and how conclusions are displayed."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from html import escape
+
+import pandas as pd
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Check:
+    """`reasons` says what failed, `notes` what the check rests on, and `table` has its numbers.
+
+    `detail` holds what `table` was computed from; each check says what that is.
+    """
+
+    name: str
+    passed: bool
+    table: pd.DataFrame
+    detail: pd.DataFrame
+    reasons: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        lines = "\n  ".join([self._headline(), *self.reasons, *self.notes])
+        return f"{lines}\n{self.table.to_string(float_format='{:.3f}'.format)}"
+
+    def _repr_html_(self) -> str:
+        return as_html(self._headline(), self.passed, self.reasons + self.notes, self.table)
+
+    def _headline(self) -> str:
+        return f"{self.name}: {'passed' if self.passed else 'FAILED'}"
+
+
+def as_html(headline: str, passed: bool, lines: Iterable[str], table: pd.DataFrame) -> str:
+    """For a notebook. The classes stop MathJax from reading dollar signs in labels."""
+    items = "".join(f"<li>{escape(line)}</li>" for line in lines)
+    colour = "#1b7837" if passed else "#b2182b"
+    rows = table.to_html(float_format="{:.3f}".format) if len(table) else ""
+    return (
+        '<div class="tex2jax_ignore mathjax_ignore">'
+        f'<p><b style="color:{colour}">{escape(headline)}</b></p><ul>{items}</ul>{rows}</div>'
+    )

@@ -1,0 +1,140 @@
+"""Plots of the calls, and of what a fit learnt from them."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from bayes_collab.errors import InputError
+from bayes_collab.inference.posterior import Posterior, seeded
+from bayes_collab.inference.samples import require_posterior, sampled_rows
+from bayes_collab.reports.figures import (
+    BLUE,
+    GREY,
+    INK,
+    PALE,
+    WIDTH,
+    Plot,
+    as_percent,
+    legend_below,
+    name_arms,
+    panel,
+    side_by_side,
+)
+
+_COLUMNS = 4
+_MOST_ARCHETYPES, _MOST_SCALARS = 12, 10
+_CELLS, _DRAWS = 4000, 200
+
+
+def plot_data(posterior: Posterior) -> Figure:
+    """The calls and the share that succeeded in each arm, and the calls a user."""
+    require_posterior(posterior, finite=False)
+    counts = posterior._goal_counts
+    if not counts.trials.any():
+        raise InputError("there are no observations to plot")
+    titles = ("Calls", f"Share {success_word(posterior)}", "Users, by their number of calls")
+    figure, (volume, rate, effort) = side_by_side(2.9, *titles)
+    calls, places = counts.trials.sum(axis=0), np.arange(len(counts.arms))
+    volume.bar(places, calls, color=GREY)
+    rate.bar(places, counts.successes.sum(axis=0) / np.maximum(calls, 1), color=BLUE)
+    as_percent(rate.yaxis)
+    for axes in (volume, rate):
+        name_arms(axes, counts.arms, 2.4)
+    per_user = counts.trials.sum(axis=1)
+    step = -(-(int(per_user.max()) + 1) // 25)
+    sizes = np.bincount(per_user // step)
+    effort.bar(step * np.arange(len(sizes)) + (step - 1) / 2, sizes, 0.9 * step, color=GREY)
+    effort.set_xlabel("calls")
+    for axis in (volume.yaxis, effort.xaxis, effort.yaxis):
+        axis.set_major_locator(MaxNLocator(5, integer=True))
+        axis.set_major_formatter("{x:,.0f}")
+    return figure
+
+
+def plot_archetypes(posterior: Posterior) -> Figure:
+    """Each archetype's rates with their 90% intervals, the largest archetypes first."""
+    require_posterior(posterior)
+    table, everyone = posterior.archetypes(), posterior.arm_summary()["mean"].to_numpy()
+    shares = table["share"].groupby("archetype").first().nlargest(_MOST_ARCHETYPES)
+    columns = min(_COLUMNS, len(shares))
+    rows = -(-len(shares) // columns)
+    figure = Plot(WIDTH, 0.9 + 1.8 * rows)
+    grid, places = figure.add_gridspec(rows, columns), np.arange(len(everyone))
+    for index, (archetype, share) in enumerate(shares.items()):
+        axes, profile = (
+            panel(figure, grid[index], f"Archetype {archetype}: {share:.0%}"),
+            table.loc[archetype],
+        )
+        axes.fill_between(
+            places, profile["low"], profile["high"], color=PALE, lw=0, label="90% interval"
+        )
+        marker = "o" if len(places) <= 30 else None
+        axes.plot(
+            places, profile["mean"], color=BLUE, marker=marker, markersize=3, label="archetype"
+        )
+        axes.plot(places, everyone, color=INK, linestyle=":", linewidth=1, label="all users")
+        axes.set_ylim(0, min(1, 1.15 * table["high"].max()))
+        as_percent(axes.yaxis)
+        name_arms(axes, posterior._arms, WIDTH / columns - 0.3)
+        axes.set_ylabel("" if index % columns else success_word(posterior))
+        axes.tick_params(labelleft=not index % columns)
+        if index < len(shares) - columns:
+            axes.tick_params(labelbottom=False)
+            axes.set_xlabel("")
+    legend_below(figure, axes)
+    return figure
+
+
+def plot_prior_posterior(posterior: Posterior) -> Figure:
+    """Before and after the calls: each arm's mean, users' own rates, and the scalar parameters."""
+    require_posterior(posterior)
+    prior, scalars = posterior._prior, list(posterior._scalars)[:_MOST_SCALARS]
+    columns = min(5, max(len(scalars), 3))
+    rows = -(-len(scalars) // columns)
+    figure = Plot(WIDTH, 3.3 + 1.4 * rows)
+    outer = figure.add_gridspec(1 + bool(rows), 1, height_ratios=[2.2, rows][: 1 + bool(rows)])
+    top = outer[0].subgridspec(1, 2, width_ratios=(3, 2))
+    means = panel(figure, top[0], "Mean rate of all users (90% intervals)")
+    for fit, name, colour, shift in (
+        (prior, "prior", GREY, -0.1),
+        (posterior, "posterior", BLUE, 0.1),
+    ):
+        summary = fit.arm_summary()
+        places = np.arange(len(summary)) + shift
+        means.vlines(places, summary["low"], summary["high"], colour, linewidth=2)
+        means.plot(places, summary["mean"], "o", color=colour, markersize=4, label=name)
+    means.set_ylim(0, 1)
+    as_percent(means.yaxis)
+    name_arms(means, posterior._arms, 4.8)
+
+    cells = panel(figure, top[1], "One user's rate in one arm")
+    _densities(cells, _cell_draws(prior), _cell_draws(posterior), (0, 1))
+    as_percent(cells.xaxis)
+    bottom = outer[1].subgridspec(rows, columns) if rows else []
+    for index, name in enumerate(scalars):
+        before, after = (fit._scalars[name].ravel() for fit in (prior, posterior))
+        ends = np.concatenate([np.nanquantile(x, [0.01, 0.97]) for x in (before, after)])
+        _densities(panel(figure, bottom[index], name), before, after, (ends.min(), ends.max()))
+    legend_below(figure, means)
+    return figure
+
+
+def success_word(posterior: Posterior) -> str:
+    return "engaged" if posterior._recipe.goal == "engagement" else "answered"
+
+
+def _cell_draws(fit: Posterior) -> np.ndarray:
+    rng, users, most = seeded(0), fit._users_or_strangers, max(8, _CELLS // len(fit._arms))
+    return fit._theta(users[sampled_rows(len(users), most, rng)], fit._joint.spread(_DRAWS), rng)
+
+
+def _densities(
+    axes: Axes, prior: np.ndarray, posterior: np.ndarray, span: tuple[float, float]
+) -> None:
+    """Each is scaled to its own peak, or a sharp posterior would flatten the prior out of sight."""
+    for values, colour, alpha in ((prior, GREY, 0.6), (posterior, BLUE, 0.7)):
+        heights, edges = np.histogram(values.astype(float), 30, (float(span[0]), float(span[1])))
+        axes.stairs(heights / max(heights.max(), 1), edges, fill=True, color=colour, alpha=alpha)
+    axes.set_yticks([])
+    axes.spines["left"].set_visible(False)

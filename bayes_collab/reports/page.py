@@ -1,0 +1,177 @@
+"""The diagnostic report: one HTML file that needs no network."""
+
+import base64
+import os
+from collections.abc import Iterable
+from importlib.metadata import version
+from typing import Any
+
+import jinja2
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from bayes_collab.data.atomic import replacing
+from bayes_collab.data.ids import as_ids
+from bayes_collab.inference.posterior import Posterior
+from bayes_collab.inference.predictive import MEANINGS, predictive_check
+from bayes_collab.inference.samples import gate_caveat
+from bayes_collab.inference.verdict import Verdict
+from bayes_collab.reports import chain_plots, check_plots, fit_plots, plans
+from bayes_collab.reports.figures import rendered
+
+_LISTED_USERS, _LISTED_QUANTITIES, _LISTED_ROUNDS = 100, 6, 12
+
+
+def write_report(
+    posterior: Posterior,
+    path: str | os.PathLike[str],
+    *,
+    plan: pd.DataFrame | None = None,
+    history: Iterable[Verdict] = (),
+    show_ids: bool = False,
+    reading: str = "",
+) -> None:
+    """See `Posterior.report`. `reading` is the summary of how the logs were read."""
+    verdict, has_data = posterior.verdict, bool(posterior._monitored)
+    earlier = [each for each in history if each is not verdict]
+    rounds = chain_plots.verdict_table([*earlier, verdict])
+    outlook = None if plan is None or not len(plan) else plans.outlook(posterior, plan)
+    with replacing(path) as file:
+        data = _data(posterior)
+        can_check = posterior._is_finite and data is not None
+        html = _template().render(
+            version=version("bayes-collab"),
+            method=posterior._method,
+            word=fit_plots.success_word(posterior),
+            verdict=verdict,
+            has_data=has_data,
+            is_finite=posterior._is_finite,
+            reading=reading,
+            data=data,
+            convergence=_convergence(posterior) if has_data else None,
+            archetypes=_archetypes(posterior) if has_data and posterior._is_finite else None,
+            learnt=fit_plots.plot_prior_posterior(posterior) if posterior._is_finite else None,
+            checks=_checks(posterior) if can_check else None,
+            plan=outlook,
+            plan_plot=outlook and plans.draw_outlook(outlook),
+            history=_history(rounds, [*earlier, verdict]) if earlier else None,
+            users=_users(posterior, plan if outlook else None) if show_ids else None,
+        )
+        file.write(html.encode(errors="replace"))
+
+
+def _data(posterior: Posterior) -> dict[str, Any] | None:
+    counts = posterior._goal_counts
+    if not counts.trials.any():
+        return None
+    calls = counts.trials.sum(axis=1)
+    return {
+        "users": len(counts.users),
+        "arms": len(counts.arms),
+        "calls": int(calls.sum()),
+        "rate": counts.successes.sum() / calls.sum(),
+        "median_calls": np.median(calls),
+        "never": np.mean(~counts.successes.any(axis=1)),
+        "untried": np.mean(counts.trials == 0),
+        "plot": fit_plots.plot_data(posterior),
+    }
+
+
+def _convergence(posterior: Posterior) -> dict[str, Any]:
+    verdict, diverging = posterior.verdict, posterior._draws.statistics.get("diverging")
+    has_statistics = verdict.table["rhat"].notna().any()
+    return {
+        "gate": posterior._recipe.gate,
+        "monitored": len(verdict.table),
+        "outside": int((~verdict.table["passed"]).sum()),
+        "worst": list(verdict._worst(_LISTED_QUANTITIES).itertuples()) if has_statistics else [],
+        "divergences": None if diverging is None else int(diverging.sum()),
+        "plot": chain_plots.plot_convergence(posterior) if has_statistics else None,
+        "chains": chain_plots.plot_chains(posterior),
+    }
+
+
+def _archetypes(posterior: Posterior) -> dict[str, Any] | None:
+    if not posterior._has_archetypes:
+        return None
+    found, levels = posterior._archetypes, []
+    if posterior._has_levels:
+        shares, rates = found.levels()
+        levels = list(zip(shares, rates[:, posterior._columns].mean(axis=1), strict=True))
+    return {
+        "rank": found.rank,
+        "are_blends": bool(posterior._draws.local),
+        "levels": levels,
+        "plot": fit_plots.plot_archetypes(posterior),
+    }
+
+
+def _checks(posterior: Posterior) -> dict[str, Any]:
+    check = predictive_check(posterior)
+    is_shown = check.table.index.isin(MEANINGS) | ~check.table["passed"]
+    return {
+        "result": check,
+        "sample": " ".join(note for note in check.notes if note not in gate_caveat(posterior)),
+        "rows": list(check.table[is_shown].itertuples()),
+        "plot": check_plots.plot_predictive(check),
+    }
+
+
+def _history(rounds: pd.DataFrame, verdicts: list[Verdict]) -> dict[str, Any]:
+    return {
+        "earlier": len(rounds) - 1,
+        "failed": int((~rounds["passed"].iloc[:-1]).sum()),
+        "rows": list(rounds[::-1].head(_LISTED_ROUNDS).itertuples()),
+        "plot": chain_plots.plot_verdicts(verdicts) if rounds["rhat"].count() > 1 else None,
+    }
+
+
+def _users(posterior: Posterior, plan: pd.DataFrame | None) -> list[Any]:
+    """The first few users of the plan, or else of the log."""
+    users = posterior._table.users[:_LISTED_USERS]
+    if plan is not None:
+        first = plan.iloc[np.flatnonzero(plan["attempt"] == 1)[:_LISTED_USERS]]
+        users = as_ids(first["user"], "user")
+    if not posterior._is_finite or not len(users):
+        return []
+    chances, own = (
+        posterior.best_arm_probability(users=users),
+        posterior._goal_counts.for_users(users),
+    )
+    best = np.arange(len(users)), chances.to_numpy().argmax(axis=1)
+    tables = (chances, posterior.mean(users=users), *posterior.interval(users=users))
+    table = pd.DataFrame(
+        {
+            "calls": own.trials.sum(axis=1),
+            "successes": own.successes.sum(axis=1),
+            "best": posterior._arms[best[1]],
+            "planned": None if plan is None else first["arm"].to_numpy(),
+        }
+        | {
+            name: x.to_numpy()[best]
+            for name, x in zip(("chance", "rate", "low", "high"), tables, strict=True)
+        },
+        users,
+    )
+    return list(table.itertuples())
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("bayes_collab.reports"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"image": _image, "number": _number}
+    return environment.get_template("report.html")
+
+
+def _image(figure: Figure) -> str:
+    return f"data:image/svg+xml;base64,{base64.b64encode(rendered(figure, 'svg')).decode()}"
+
+
+def _number(value: float, form: str = ",.0f") -> str:
+    return "n/a" if np.isnan(value) else format(value, form)
