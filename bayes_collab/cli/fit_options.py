@@ -73,8 +73,8 @@ def fit_keywords(
     keywords |= {name: fitting[name] for name in ("goal", "seed") if name in fitting}
     if "max_users" in fitting:
         keywords["max_users"] = _max_users(fitting["max_users"])
-    parts = (keywords.get(name) for name in ("model", "sampler", "gate"))
-    recipe = Recipe.of(*parts, "pickup", None)  # type: ignore[call-arg]
+    model, sampler, gate = map(keywords.get, ("model", "sampler", "gate"))
+    recipe = Recipe.of(model, sampler, gate, "pickup", None)  # fills in the defaults
     return keywords | {
         "model": _model(recipe.model, fitting, text_labels),
         "sampler": _sampler(recipe.sampler, fitting),

@@ -16,6 +16,7 @@ from bayes_collab.inference.outcomes import outcome_count
 from bayes_collab.inference.posterior import Posterior
 from bayes_collab.inference.verdict import Verdict
 from bayes_collab.models.low_rank import LowRankMixture
+from bayes_collab.models.priors import Prior
 from bayes_collab.models.protocol import Model
 from bayes_collab.policies.baselines.beta import shrunk_scorer
 from bayes_collab.policies.exploration import DIRECTED, scores
@@ -115,6 +116,7 @@ class ThompsonSampling(CountingPolicy):
         count = int(np.clip(_DRAWN_CELLS // cells, _FEWEST_DRAWS, _MOST_DRAWS))
         is_prior = not len(self._counts.users)
         exploration, block = self._exploration, rates.block
+        is_toss_up = is_prior and exploration != 0 and _treats_arms_alike(posterior._model)
         if is_prior:
             # Users look alike now, so a few draws shared by all would crowd them onto a few arms.
             block = min(block, max(32, len(users) // _PRIOR_BLOCKS))
@@ -124,10 +126,18 @@ class ThompsonSampling(CountingPolicy):
             failures = np.tile(failed, outcome_count(self._recipe.goal))
             turn = int(self._rng.integers(2**16)) if is_prior and exploration else 0
             belief = rates.belief(users[rows], failures, turn=turn)
-            drawn = scores(belief, columns, exploration, count, self._rng)
-            return Scores(drawn, belief.mean[:, columns])
+            mean = belief.mean[:, columns]
+            if is_toss_up and not failed.any():  # scores would differ only by Monte Carlo error
+                return Scores(np.zeros_like(mean)[None], mean)
+            return Scores(scores(belief, columns, exploration, count, self._rng), mean)
 
         return Scorer(score, "prior" if is_prior else "posterior", block)
+
+
+def _treats_arms_alike(model: Model) -> bool:
+    """Known only of the built-in models."""
+    priors = [x.values for x in vars(model).values() if isinstance(x, Prior) and x.role == "arm"]
+    return bool(priors) and all(np.allclose(x, x[:, :1], equal_nan=True) for x in priors)
 
 
 def _without_priors_of(model: Model, users: pd.Index) -> Model:
@@ -135,7 +145,9 @@ def _without_priors_of(model: Model, users: pd.Index) -> Model:
     if not isinstance(model, LowRankMixture) or (labels := model._lam.labels) is None:
         return model
     lam = pd.DataFrame(model._lam.values, labels)[~labels.isin(users)]
-    return LowRankMixture(**model._settings() | {"lam": lam if len(lam) else model._lam.default})
+    settings = model._settings()
+    settings["lam"] = lam if len(lam) else model._lam.default
+    return LowRankMixture(**settings)
 
 
 def checked_exploration(exploration: Any) -> float | str:

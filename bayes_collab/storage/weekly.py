@@ -99,7 +99,7 @@ def prepare(job: Job) -> Week:
         last_seed = {} if week.kept.seed is None else {"seed": week.kept.seed}
         keywords = job.configure(kind, weekly_policy.keywords_of(week.policy) | last_seed)
     with week.timing("read"):
-        roster = job.roster and read_roster(job.roster, user=job.reading.get("user"))
+        roster = read_roster(job.roster, user=job.reading.get("user")) if job.roster else None
         leaving = _leaving(job)
         calls = _new_calls(week)
         start = week.kept.round_start

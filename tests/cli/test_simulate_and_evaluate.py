@@ -5,8 +5,10 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 
+import bayes_collab as bc
 from bayes_collab.cli.main import main
 from bayes_collab.evaluation import simulate
+from bayes_collab.policies.planning import fixed_scorer
 from bayes_collab.reports.curves import plot_regret
 
 SMALL = ["--seeds", "2", "--rounds", "3", "--users", "20"]
@@ -80,6 +82,7 @@ def test_evaluate_warns_when_the_log_cannot_tell():
         (["simulate", "contextual", "calls"], "alone"),
         (["simulate", "--plot", "missing/curves.png"], "does not exist"),
         (["simulate", "--seeds", "0"], "at least one seed"),
+        (["simulate", "-p", "ucb", "--rank", "2"], "--rank applies to the policy thompson"),
         (["evaluate", "log.csv", "--out", "log.csv"], "also an input"),
         (["evaluate", "log.csv", "-p", "shrunk"], "no calls"),
     ],
@@ -90,3 +93,26 @@ def test_bad_input_is_one_message_and_writes_nothing(arguments, message):
     assert (result.exit_code, result.stdout) == (2, "")
     assert message in result.stderr
     assert [path.name for path in Path().iterdir()] == ["log.csv"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "goal"),
+    [
+        (["simulate", "engagement", "--goal", "engagement", *SMALL], "engagement"),
+        (["evaluate", "log.csv"], "pickup"),
+    ],
+)
+def test_thompson_sampling_gets_the_model_file_and_the_goal(arguments, goal, monkeypatch):
+    recipes = set()
+
+    def unfitted(policy, users):
+        recipes.add(policy._recipe)
+        return fixed_scorer(np.full((len(users), len(policy.arms)), 0.5), "prior")
+
+    monkeypatch.setattr(bc.ThompsonSampling, "_scorer", unfitted)
+    Path("log.csv").write_text("user,arm,reward\na,am,1\nb,pm,0\n")
+    bc.save_model("model.toml", bc.ClusterMixture(3), sampler=bc.SGLD(draws=5))
+    assert command(*arguments, "--model", "model.toml", "--chains", "2").exit_code == 0
+    assert [(recipe.model, recipe.sampler, recipe.goal) for recipe in recipes] == [
+        (bc.ClusterMixture(3), bc.SGLD(draws=5, chains=2), goal)
+    ]

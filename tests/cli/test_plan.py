@@ -1,0 +1,342 @@
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+
+import bayes_collab as bc
+from bayes_collab.cli.main import main
+from bayes_collab.evaluation import synthetic_log
+from bayes_collab.storage import archive, weekly
+from tests.storage.programme import ARMS, LAX_GATE, TRUTH, USERS, calls, skip_the_gate
+
+REAL = "--policy real --state state"
+QUICK = "--model quick.toml --state state"
+
+# Runs the real command, and kills it at the nth call of a function, before or after that call.
+KILLER = """
+import os, pkgutil, signal, sys
+from bayes_collab.cli.main import main
+owner, name, nth, when = sys.argv[1:5]
+owner = pkgutil.resolve_name(owner)
+real, left = getattr(owner, name), [int(nth)]
+def fatal(*args, **options):
+    left[0] -= 1
+    if left[0] or when == "after":
+        result = real(*args, **options)
+    return result if left[0] else os.kill(os.getpid(), signal.SIGKILL)
+setattr(owner, name, fatal)
+main(sys.argv[5:])
+"""
+
+
+@pytest.fixture(autouse=True)
+def exports(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for week in (1, 2, 3):
+        calls(week).to_csv(f"week{week}.csv", index=False)
+    sampler = bc.Gibbs(chains=2, warmup=10, draws=8)
+    bc.save_model("quick.toml", bc.LowRankMixture(2), sampler=sampler, gate=bc.Gate(**LAX_GATE))
+
+
+def plan(arguments, status=0):
+    result = CliRunner().invoke(main, f"plan {arguments}", catch_exceptions=False)
+    assert result.exit_code == status, result.stderr
+    return result
+
+
+def written(path="plan.csv"):
+    return pd.read_csv(path, dtype={"user": str})
+
+
+def files():
+    return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
+
+
+def results():
+    return Path("plan.csv").read_bytes(), Path("state/state.zip").read_bytes()
+
+
+def calls_held():
+    return bc.load("state")._counts.trials.sum()
+
+
+def test_the_default_job_finds_each_users_slot():
+    printed = plan("week1.csv week2.csv week3.csv --attempts 2").stdout
+    first = written().query("attempt == 1")
+    assert first["user"].tolist() == USERS
+    assert (first["arm"] == ["dawn", "dusk"] * 20).mean() >= 0.9
+    for part in ("1,200 calls to 40 users", "Convergence gate: passed", "fit ", "Wrote plan.csv"):
+        assert part in printed
+    assert not any(user in printed for user in USERS)
+    assert re.search(rf"dawn +{(first['arm'] == 'dawn').sum()} ", printed)
+    ours, random = map(float, re.search(r"expects (.*)% of .* against (.*)%", printed).groups())
+    assert ours == pytest.approx(100 * first["expected"].mean(), abs=0.06)
+    assert random == pytest.approx(100 * TRUTH.mean(), abs=4 * 50 / 1200**0.5)
+
+
+@pytest.mark.filterwarnings("error::bayes_collab.ConvergenceWarning")
+@pytest.mark.parametrize(("mode", "source"), [("fallback", "fallback"), ("warn", "posterior")])
+def test_a_failed_gate_exits_3_and_still_writes_the_plan(mode, source):
+    result = plan(f"week1.csv {QUICK} --chains 1 --on-fail {mode}", status=3)
+    assert "FAILED" in result.stdout
+    assert "Warning" not in result.output
+    assert set(written()["source"]) == {source}
+    assert not bc.load("state").verdict.passed
+
+
+def test_on_fail_raise_writes_nothing():
+    before = files()
+    assert "One chain" in plan(f"week1.csv {QUICK} --chains 1 --on-fail raise", status=3).stderr
+    assert files() == before
+
+
+def test_a_plan_respects_the_roster_allowed_slots_capacity_and_arms():
+    Path("roster.csv").write_text("user\nnew\n" + "\n".join(USERS[:9]))
+    Path("allowed.csv").write_text(f"user,arm\n{USERS[0]},late\n")
+    limits = "--roster roster.csv --allowed allowed.csv --capacity 3 --capacity dawn=1"
+    arms = "--add-arm late --retire-arm night"
+    printed = plan(f"week1.csv --policy real {limits} {arms} --attempts 2 --out p.parquet").stdout
+    assert "1 of them have no history" in printed
+    result = pd.read_parquet("p.parquet")
+    assert result["user"].unique().tolist() == ["new", *USERS[:9]]
+    assert set(result.loc[result["user"] == USERS[0], "arm"]) == {"late"}
+    for _, attempt in result.groupby("attempt"):
+        assert attempt["arm"].value_counts().to_dict() == {
+            "dawn": 1,
+            "noon": 3,
+            "dusk": 3,
+            "late": 3,
+        }
+
+
+def test_a_programme_can_start_from_a_roster_alone():
+    Path("roster.csv").write_text("\n".join(USERS))
+    plan(f"--roster roster.csv --arms {','.join(ARMS)} {QUICK}")
+    assert written()["source"].tolist() == ["prior"] * 40
+
+
+def test_listed_arms_are_the_only_ones_offered():
+    Path("timed.csv").write_text("user,time,reward\na,2026-01-05 08:10,1\n")
+    plan(f"timed.csv {REAL} --arms 08h00-09h43,18h18-20h00")
+    assert bc.load("state").arms == ["08h00-09h43", "18h18-20h00"]
+    plan("--state state --arms 18h18-20h00,late")
+    assert bc.load("state").arms == ["18h18-20h00", "late"]
+
+
+@pytest.mark.parametrize("first_run", [True, False])
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("missing.csv", "missing.csv"),
+        ("week2.csv bad.csv", "line 3"),
+        ("week2.csv --out week2.csv", "also an input"),
+        ("week2.csv --roster week3.csv --out ./week3.csv", "also an input"),
+        ("week2.csv --out nowhere/plan.csv", "does not exist"),
+        ("week2.csv --out plan.xlsx", "must end in"),
+        ("week2.csv --attempts 10", "--attempts must be"),
+        ("week2.csv --capacity 2", "capacit"),
+        ("week2.csv --retire-arm never", "unknown arm 'never'"),
+        ("week2.csv --add-arm x --retire-arm x", "both added and retired"),
+        ("strange.csv --arms dawn", "calls in arm 'midnight'"),
+        ("week2.csv --model nothing", "neither a file nor"),
+        ("week2.csv --rank 0", "rank must be"),
+        ("week2.csv --exploration lots", "exploration must be"),
+        ("week2.csv --max-users some", "--max-users must be"),
+        ("week2.csv --goal engagement", "no log has an 'engaged' column"),
+        ("week2.csv --policy real --sampler nuts", "real"),
+        ("week2.csv --policy real --report report.html", "real"),
+    ],
+)
+def test_bad_input_exits_2_and_changes_nothing(arguments, message, first_run, monkeypatch):
+    monkeypatch.setattr("bayes_collab.inference.fitting.Run", pytest.fail)
+    Path("bad.csv").write_text("user,arm,reward\na,dawn,1\nb,dawn,2\n")
+    Path("strange.csv").write_text("user,arm,reward\na,midnight,1\n")
+    if not first_run:
+        bc.ThompsonSampling(ARMS).save("state")
+    before = files()
+    result = plan(f"{arguments} --state state", status=2)
+    assert message in result.stderr.splitlines()[-1]
+    assert (result.stdout, files()) == ("", before)
+
+
+def test_a_state_with_integer_ids_is_not_mixed_with_text():
+    policy = bc.RealBandit(ARMS)
+    policy.update(calls(0, users=[7]))
+    policy.save("state")
+    assert "integer ids" in plan("week1.csv --state state", status=2).stderr
+
+
+def test_weeks_of_the_command_are_rounds_of_the_policy(monkeypatch):
+    skip_the_gate(monkeypatch)
+    arms = ["dawn", "dusk", "night", "noon"]
+    policy = bc.ThompsonSampling(arms, **bc.load_model("quick.toml"), exploration=1, seed=5)
+    # Settings are remembered, and a seed that is repeated does not restart the stream.
+    for week, flags in enumerate(
+        ["--model quick.toml --exploration 1 --seed 5", "", "--seed 5"], 1
+    ):
+        plan(f"week{week}.csv --state state {flags}")
+        policy.update(calls(week))
+        expected = policy.choose(USERS)
+        assert written()["arm"].tolist() == expected["arm"].tolist()
+        np.testing.assert_allclose(written()["expected"], expected["expected"], rtol=1e-6)
+
+
+def test_a_rerun_makes_the_same_plan_and_adds_no_verdict(monkeypatch):
+    skip_the_gate(monkeypatch)
+    plan(f"week1.csv {QUICK}")
+    command = "week2.csv --state state --exploration 1 --seed 9 --retire-arm noon"
+    plan(command)
+    first = results()
+    bc.load("state").save("state")
+    assert "planned again" in plan(command).stdout
+    assert results() == first
+    plan("--state state --draws 9")
+    assert results()[0] != first[0]
+    assert len(bc.load("state").verdicts) == 2
+
+
+def test_an_export_counts_once_even_after_python_has_saved_the_state():
+    plan(f"week1.csv {REAL}")
+    policy = bc.load("state")
+    policy.update(calls(9, 1))
+    policy.save("state")
+    assert "planned again" not in plan("week1.csv --state state").stdout
+    plan("week1.csv week2.csv week2.csv --state state")
+    assert calls_held() == 400 + 40 + 400
+
+
+def test_a_forgotten_user_stays_forgotten(monkeypatch):
+    skip_the_gate(monkeypatch)
+    plan(f"week1.csv {QUICK}")
+    Path("leavers.csv").write_text(USERS[2])
+    forget = f"--forget {USERS[1]} --forget-list leavers.csv --roster week2.csv"
+    assert "history of 2 user" in plan(f"week2.csv --state state {forget}").stdout
+    for _ in range(2):
+        assert not any(user.encode() in file for user in USERS[1:3] for file in results())
+        plan("week1.csv week2.csv --state state")
+    assert calls_held() == 38 * 20
+
+
+def test_the_lock_is_held_for_the_whole_run(monkeypatch):
+    refusals = []
+
+    def trying_to_save(stage):
+        def run(*arguments):
+            with pytest.raises(bc.InputError, match="another run") as refusal:
+                bc.RealBandit(ARMS).save("state")
+            refusals.append(refusal)
+            return stage(*arguments)
+
+        return run
+
+    for name in ("prepare", "write_plan"):
+        monkeypatch.setattr(weekly, name, trying_to_save(getattr(weekly, name)))
+    plan(f"week1.csv {REAL}")
+    assert len(refusals) == 2
+    with archive.locked("state"):
+        assert "another run" in plan(f"week2.csv {REAL}", status=2).stderr
+
+
+class TestInterruptions:
+    COMMAND = f"week2.csv {REAL} --add-arm late --forget {USERS[0]} --attempts 3"
+
+    @pytest.fixture(autouse=True)
+    def a_week_in(self, exports):
+        plan(f"week1.csv {REAL}")
+        self.old = results()
+        shutil.copytree("state", "undisturbed")
+        plan(f"{self.COMMAND} --state undisturbed --out undisturbed.csv")
+        self.new = Path("undisturbed.csv").read_bytes(), Path("undisturbed/state.zip").read_bytes()
+
+    def interrupted(self, script, *arguments):
+        command = [sys.executable, "-c", script, *arguments, "plan", *self.COMMAND.split()]
+        return subprocess.run(command, capture_output=True, text=True, check=False)
+
+    def assert_a_rerun_mends_it(self):
+        plan(self.COMMAND)
+        assert results() == self.new
+        assert not list(Path("state").glob(".*"))
+
+    @pytest.mark.parametrize(
+        ("point", "is_saved"),
+        [
+            ("bayes_collab.storage.weekly choose 1 before", False),
+            ("numpy save 9 after", False),
+            ("pathlib:Path replace 1 before", False),
+            ("pathlib:Path replace 1 after", True),
+            ("pathlib:Path replace 2 before", True),
+        ],
+    )
+    def test_a_kill_leaves_the_old_state_or_the_new(self, point, is_saved):
+        assert self.interrupted(KILLER, *point.split()).returncode == -signal.SIGKILL
+        assert results() == (self.old[0], (self.new if is_saved else self.old)[1])
+        self.assert_a_rerun_mends_it()
+
+    def test_a_full_disk_leaves_the_old_state(self):
+        result = self.interrupted(
+            "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096));"
+            "from bayes_collab.cli.main import main; main()"
+        )
+        assert result.returncode == 2
+        assert "cannot write state: File too large. Nothing was changed" in result.stderr
+        assert results() == self.old
+        self.assert_a_rerun_mends_it()
+
+
+def test_a_failed_report_does_not_lose_the_plan(monkeypatch):
+    skip_the_gate(monkeypatch)
+    monkeypatch.setattr(bc.Posterior, "report", lambda *_, **__: 1 / 0)
+    result = plan(f"week1.csv {QUICK} --report report.html")
+    assert "no report: division by zero" in result.stderr
+    assert len(written()) == 40
+
+
+def test_the_demo_leaves_a_plan_and_a_report(monkeypatch):
+    made = synthetic_log.synthetic_log
+
+    def in_four_slots(users, seed):  # a shape that other tests have compiled
+        log = made(users, seed)
+        return log.assign(arm=(log["time"].dt.hour - 8) // 3)
+
+    monkeypatch.setattr(synthetic_log, "synthetic_log", in_four_slots)
+    result = CliRunner().invoke(main, "demo --users 60", catch_exceptions=False)
+    assert (result.exit_code, len(written("demo/plan.csv"))) == (0, 180)
+    assert "<html" in Path("demo/report.html").read_text(encoding="utf-8")
+    assert bc.read_log("demo/synthetic-calls.csv", arm="")["arm"].nunique() == 7
+
+
+def test_help_imports_no_jax():
+    script = (
+        "import sys; from bayes_collab.cli.main import main;"
+        "main(['--help'], standalone_mode=False); sys.exit('jax' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="XDG_CACHE_HOME is Linux's")
+@pytest.mark.parametrize(
+    ("home", "given", "used"),
+    [("cache", None, "cache/bayes-collab/jax"), ("cache", "own", "own"), ("week1.csv", None, None)],
+)
+def test_compiled_code_is_kept_where_it_can_be(home, given, used, monkeypatch):
+    import jax
+
+    from bayes_collab.cli.fit_options import use_compilation_cache
+
+    monkeypatch.setenv("XDG_CACHE_HOME", os.fspath(Path(home).resolve()))
+    usual = jax.config.jax_compilation_cache_dir
+    try:
+        jax.config.update("jax_compilation_cache_dir", given)
+        use_compilation_cache()
+        folder = jax.config.jax_compilation_cache_dir
+    finally:
+        jax.config.update("jax_compilation_cache_dir", usual)
+    assert (folder and os.path.relpath(folder)) == used
