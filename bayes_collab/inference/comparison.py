@@ -140,8 +140,8 @@ def _pareto_warning(cells: pd.DataFrame, name: str) -> tuple[str, ...]:
         return ()
     message = (
         f"Pareto k is too high for {(~cells['reliable']).sum():,} of the {len(cells):,} cells of "
-        f"{name} (up to {cells['pareto_k'].max():.2f}). Their estimates are unreliable, and tend to "
-        "flatter the fit. If they are many, use calibration on held-out calls instead."
+        f"{name} (up to {cells['pareto_k'].max():.2f}). Their estimates are unreliable, and "
+        "tend to flatter the fit. If they are many, use calibration on held-out calls instead."
     )
     warnings.warn(message, UserWarning, stacklevel=3)
     return (message,)

@@ -22,11 +22,13 @@ class Check:
     notes: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
-        lines = "\n  ".join([self._headline(), *self.reasons, *self.notes])
-        return f"{lines}\n{self.table.to_string(float_format='{:.3f}'.format)}"
+        return f"{self._in_words()}\n{self.table.to_string(float_format='{:.3f}'.format)}"
 
     def _repr_html_(self) -> str:
         return as_html(self._headline(), self.passed, self.reasons + self.notes, self.table)
+
+    def _in_words(self) -> str:
+        return "\n  ".join([self._headline(), *self.reasons, *self.notes])
 
     def _headline(self) -> str:
         return f"{self.name}: {'passed' if self.passed else 'FAILED'}"

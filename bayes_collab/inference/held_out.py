@@ -45,7 +45,7 @@ def calibration(posterior: Posterior, held_out: pd.DataFrame | Counts, *, bins: 
         "arm rates": _scores(cells, arm_rates[arms]),
     }
     reasons = tuple(
-        f"Calls given a chance of about {row.predicted:.0%} succeeded {row.observed:.0%} of the time."
+        f"Of the calls given a chance of about {row.predicted:.0%}, {row.observed:.0%} succeeded."
         for row in table[~table["passed"]].itertuples()
     )
     note = (

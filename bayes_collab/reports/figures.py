@@ -20,7 +20,7 @@ WIDTH = 9.0  # inches
 _LONGEST_LABEL = 28
 _MOST_TICKS = 28
 _LAST_COMMON_LETTER = "\u052f"  # Latin, Greek and Cyrillic, which the default font has
-_CHARACTERS_AN_INCH = 9
+_CHARACTERS_AN_INCH = 11
 
 
 class Plot(Figure):
@@ -85,7 +85,7 @@ def side_by_side(
 
 
 def name_arms(axes: Axes, arms: Iterable[object], inches: float) -> None:
-    """Arms along the x axis at 0, 1, ..., on about `inches` of room. Of many, only some are named."""
+    """Arms at 0, 1, ... along an x axis about `inches` long. Of many, only some are named."""
     names = [label(arm) for arm in arms]
     step = -(-len(names) // min(_MOST_TICKS, int(5 * inches)))
     shown = names[::step]

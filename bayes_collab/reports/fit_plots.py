@@ -57,8 +57,8 @@ def plot_archetypes(posterior: Posterior) -> Figure:
     require_posterior(posterior)
     table, everyone = posterior.archetypes(), posterior.arm_summary()["mean"].to_numpy()
     shares = table["share"].groupby("archetype").first().nlargest(_MOST_ARCHETYPES)
-    columns = min(_COLUMNS, len(shares))
-    rows = -(-len(shares) // columns)
+    rows = -(-len(shares) // _COLUMNS)
+    columns = -(-len(shares) // rows)
     figure = Plot(WIDTH, 0.9 + 1.8 * rows)
     grid, places = figure.add_gridspec(rows, columns), np.arange(len(everyone))
     for index, (archetype, share) in enumerate(shares.items()):
@@ -108,7 +108,7 @@ def plot_prior_posterior(posterior: Posterior) -> Figure:
     as_percent(means.yaxis)
     name_arms(means, posterior._arms, 4.8)
 
-    cells = panel(figure, top[1], "One user's rate in one arm")
+    cells = panel(figure, top[1], "Single users' rates, over all arms")
     _densities(cells, _cell_draws(prior), _cell_draws(posterior), (0, 1))
     as_percent(cells.xaxis)
     bottom = outer[1].subgridspec(rows, columns) if rows else []
@@ -133,8 +133,10 @@ def _densities(
     axes: Axes, prior: np.ndarray, posterior: np.ndarray, span: tuple[float, float]
 ) -> None:
     """Each is scaled to its own peak, or a sharp posterior would flatten the prior out of sight."""
-    for values, colour, alpha in ((prior, GREY, 0.6), (posterior, BLUE, 0.7)):
+    for values, colour, alpha in ((prior, GREY, 0.5), (posterior, BLUE, 0.6)):
         heights, edges = np.histogram(values.astype(float), 30, (float(span[0]), float(span[1])))
         axes.stairs(heights / max(heights.max(), 1), edges, fill=True, color=colour, alpha=alpha)
+        if values is prior:  # stays in sight behind the posterior
+            axes.stairs(heights / max(heights.max(), 1), edges, color="#555555", zorder=3)
     axes.set_yticks([])
     axes.spines["left"].set_visible(False)

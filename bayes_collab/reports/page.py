@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 
 from bayes_collab.data.atomic import replacing
 from bayes_collab.data.ids import as_ids
+from bayes_collab.inference.findings import Check
 from bayes_collab.inference.posterior import Posterior
 from bayes_collab.inference.predictive import MEANINGS, predictive_check
 from bayes_collab.inference.samples import gate_caveat
@@ -31,15 +32,15 @@ def write_report(
     history: Iterable[Verdict] = (),
     show_ids: bool = False,
     reading: str = "",
-) -> None:
-    """See `Posterior.report`. `reading` is the summary of how the logs were read."""
+) -> Check | None:
+    """See `Posterior.report`. `reading` says how the logs were read. Returns the model's check."""
     verdict, has_data = posterior.verdict, bool(posterior._monitored)
     earlier = [each for each in history if each is not verdict]
     rounds = chain_plots.verdict_table([*earlier, verdict])
     outlook = None if plan is None or not len(plan) else plans.outlook(posterior, plan)
     with replacing(path) as file:
         data = _data(posterior)
-        can_check = posterior._is_finite and data is not None
+        check = predictive_check(posterior) if posterior._is_finite and data else None
         html = _template().render(
             version=version("bayes-collab"),
             method=posterior._method,
@@ -47,18 +48,20 @@ def write_report(
             verdict=verdict,
             has_data=has_data,
             is_finite=posterior._is_finite,
+            has_levels=posterior._has_levels,
             reading=reading,
             data=data,
             convergence=_convergence(posterior) if has_data else None,
             archetypes=_archetypes(posterior) if has_data and posterior._is_finite else None,
             learnt=fit_plots.plot_prior_posterior(posterior) if posterior._is_finite else None,
-            checks=_checks(posterior) if can_check else None,
+            checks=check and _checks(posterior, check),
             plan=outlook,
             plan_plot=outlook and plans.draw_outlook(outlook),
             history=_history(rounds, [*earlier, verdict]) if earlier else None,
             users=_users(posterior, plan if outlook else None) if show_ids else None,
         )
         file.write(html.encode(errors="replace"))
+    return check
 
 
 def _data(posterior: Posterior) -> dict[str, Any] | None:
@@ -107,8 +110,7 @@ def _archetypes(posterior: Posterior) -> dict[str, Any] | None:
     }
 
 
-def _checks(posterior: Posterior) -> dict[str, Any]:
-    check = predictive_check(posterior)
+def _checks(posterior: Posterior, check: Check) -> dict[str, Any]:
     is_shown = check.table.index.isin(MEANINGS) | ~check.table["passed"]
     return {
         "result": check,

@@ -1,0 +1,70 @@
+"""`bayes-collab report`: fit the logs, and write the diagnostic report."""
+
+import warnings
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from bayes_collab.cli.fit_options import fit_keywords, fit_options, model_files
+from bayes_collab.cli.log_options import log_options
+from bayes_collab.cli.main import GATE_FAILED
+from bayes_collab.cli.outputs import require_output
+from bayes_collab.errors import ConvergenceWarning
+
+if TYPE_CHECKING:
+    from bayes_collab.data.counts import Counts
+    from bayes_collab.inference.posterior import Posterior
+
+
+@click.command()
+@click.argument("logs", nargs=-1, required=True, metavar="LOG...")
+@click.option(
+    "--out",
+    default="report.html",
+    show_default=True,
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The HTML file to write.",
+)
+@click.option("--show-ids", is_flag=True, help="Add a table of the first users, by id.")
+@partial(fit_options, without=("on_fail",))
+@log_options
+def report(
+    logs: tuple[str, ...],
+    out: Path,
+    show_ids: bool,
+    fitting: dict[str, Any],
+    reading: dict[str, Any],
+) -> None:
+    """Fit call logs, and write a report that says whether to trust the fit.
+
+    Exits with 3 if the convergence gate failed. The report is still written, and says why.
+    """
+    require_output(out, (".html", ".htm"), [*logs, *model_files(fitting)])
+
+    from bayes_collab.data.streaming import count_logs
+    from bayes_collab.reports.page import write_report
+
+    keywords = fit_keywords(fitting)
+    counts, summary, _ = count_logs(logs, **reading)
+    posterior = fit_for_diagnosis(counts, keywords)
+    check = write_report(posterior, out, show_ids=show_ids, reading=str(summary))
+    click.echo(f"{summary}\n\n{posterior.verdict!r}")
+    if check is not None:
+        click.echo(check._in_words())
+    click.echo(f"Wrote {out}.")
+    if not posterior.verdict.passed:
+        click.get_current_context().exit(GATE_FAILED)
+
+
+def fit_for_diagnosis(counts: "Counts", keywords: dict[str, Any]) -> "Posterior":
+    """A failed gate neither warns nor raises here, as the command prints the verdict."""
+
+    from bayes_collab.inference.fitting import fit
+
+    gate = replace(keywords["gate"], on_fail="warn")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        return fit(counts, **keywords | {"gate": gate}, progress=True)
