@@ -1,5 +1,6 @@
 """The state folder: one ZIP file of JSON and plain arrays, and the lock that guards it."""
 
+import glob
 import json
 import os
 import zipfile
@@ -40,14 +41,19 @@ def locked(folder: Folder) -> Iterator[None]:
             raise InputError(
                 f"another run is writing to {folder}. Try again when it has finished"
             ) from None
-        # A killed writer's draft may hold users who are forgotten later.
-        for draft in path.glob(f".{STATE_FILE}.*.part"):
-            draft.unlink()
+        discard_drafts(path / STATE_FILE)
         try:
             yield
         finally:
             if not has_state(path):
                 _clear_away(path / _LOCK_FILE, made)
+
+
+def discard_drafts(path: Path) -> None:
+    """What killed writers of `path` left behind, which may hold users who are forgotten later."""
+    target = path.resolve()
+    for draft in target.parent.glob(f".{glob.escape(target.name)}.*.part"):
+        draft.unlink()
 
 
 def has_state(folder: Folder) -> bool:

@@ -27,6 +27,8 @@ from bayes_collab.storage import archive, weekly_policy
 from bayes_collab.storage.state import JobState, RoundStart, kind_of, read_state, write_state
 from bayes_collab.storage.weekly_policy import ArmChanges, Configure
 
+_UNCHANGED = "Nothing was changed"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
@@ -131,10 +133,12 @@ def publish(week: Week) -> None:
     """The state goes first: a lost plan can be made again from it, but not the other way round."""
     job = week.job
     if job.state:
-        with week.timing("save"), _naming_failure(job.state, "Nothing was changed"):
+        with week.timing("save"), _naming_failure(job.state, _UNCHANGED):
             write_state(job.state, week.policy, week.kept)
-    outcome = "The state was saved, and a rerun gives the plan" if job.state else "It is as it was"
+    outcome = "The state was saved, and a rerun gives the plan" if job.state else _UNCHANGED
     with week.timing("write"), _naming_failure(job.out, outcome):
+        if job.state:  # only the lock shows that no other run is writing
+            archive.discard_drafts(job.out)
         write_plan(week.plan, job.out)
     if job.report:
         with week.timing("report"):

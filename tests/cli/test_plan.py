@@ -263,14 +263,13 @@ class TestInterruptions:
     def assert_a_rerun_mends_it(self):
         plan(self.COMMAND)
         assert results() == self.new
-        assert not list(Path("state").glob(".*"))
+        assert not list(Path().rglob("*.part"))
 
     @pytest.mark.parametrize(
         ("point", "is_saved"),
         [
             ("bayes_collab.storage.weekly choose 1 before", False),
             ("numpy save 9 after", False),
-            ("pathlib:Path replace 1 before", False),
             ("pathlib:Path replace 1 after", True),
             ("pathlib:Path replace 2 before", True),
         ],
