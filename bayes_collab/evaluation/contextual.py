@@ -21,6 +21,7 @@ from bayes_collab.evaluation.simulation import Simulation, as_seeds, tabulated
 
 CONTEXTUAL = {
     "real": "real_bandit.RealBandit",
+    "lowrank-thompson": "contextual_thompson.ContextualThompson",
     "ols": "baselines.OLSBandit",
     "lasso": "baselines.LassoBandit",
     "oful": "baselines.OFUL",

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 from bayes_collab.data.counts import Counts
 from bayes_collab.inference.rates import Belief, Rates, spaced
 from bayes_collab.models.classes import Classes, ClassModel
-from bayes_collab.models.distributions import inside, log_rising
+from bayes_collab.models.distributions import inside, rising_value
 from bayes_collab.models.tally import distinct_pairs
 from bayes_collab.models.tracing import trace_at
 
@@ -132,7 +132,7 @@ def class_log_joint(classes: Any, trials: np.ndarray, successes: np.ndarray) -> 
     if classes.concentration is None:
         table = count * np.log(inside(sides))
     else:
-        table = log_rising(classes.concentration[:, None] * sides, count, np)
+        table = rising_value(classes.concentration[:, None] * sides, count, np)
     starts = np.searchsorted(user, np.arange(len(trials) + 1))
     uses = csr_array((np.ones(len(pair), "f4"), pair, starts), shape=(len(trials), len(table)))
     sums = (uses @ table.reshape(len(table), draws * size)).T.reshape(draws, size, len(trials))

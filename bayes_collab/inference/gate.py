@@ -39,7 +39,7 @@ class Gate:
 
     rhat: float = 1.05
     ess: float = 100
-    extensions: int = 3
+    extensions: int = 4
     on_fail: str = "fallback"
 
     def __post_init__(self) -> None:

@@ -79,7 +79,7 @@ class ClusterConditionals:
     alpha: np.ndarray
     beta: np.ndarray
     concentration: np.ndarray
-    sweeps_per_draw: int = 4
+    sweeps_per_draw: int = 8
 
     def start(self, density: Density, position: Position) -> None:
         return None

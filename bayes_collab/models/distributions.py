@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
 from numpyro.distributions import constraints
+from numpyro.distributions.transforms import SoftplusTransform
 
 # The nearest that a float32 probability may come to 0 or 1 before logarithms lose meaning.
 TINY = 1e-6
@@ -13,6 +14,25 @@ TINY = 1e-6
 
 def inside(probability: Any) -> Any:
     return TINY + (1 - 2 * TINY) * probability
+
+
+@jax.custom_jvp
+def softplus(x: jax.Array) -> jax.Array:
+    """log(1 + exp(x)) without `log1p`, which on a CPU costs more than the rest of a gradient."""
+    small = jnp.exp(-jnp.abs(x))
+    series = small * (1 - small * (1 / 2 - small / 3))
+    return jnp.maximum(x, 0) + jnp.where(small < 0.01, series, jnp.log(1 + small))
+
+
+softplus.defjvps(lambda tangent, _, x: tangent * jax.nn.sigmoid(x))
+
+
+class Softplus(SoftplusTransform):
+    def __call__(self, x: Any) -> Any:
+        return softplus(x)
+
+    def log_abs_det_jacobian(self, x: Any, y: Any, intermediates: Any = None) -> Any:
+        return x - y
 
 
 class Pulls(dist.Distribution):
@@ -60,7 +80,7 @@ class NegativeLogBeta(dist.Distribution):
         shape = sample_shape + self.batch_shape
         shapes = jnp.stack([jnp.broadcast_to(side, shape) for side in (self.alpha, self.beta)])
         hit, miss = log_gamma_draw(key, shapes)
-        return jnp.maximum(jax.nn.softplus(miss - hit), 1e-30)
+        return jnp.maximum(softplus(miss - hit), 1e-30)
 
     def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
         return (
@@ -102,7 +122,7 @@ def beta_draw(key: jax.Array, a: jax.Array, b: jax.Array) -> jax.Array:
     return jax.nn.sigmoid(hit - miss)
 
 
-def log_rising(a: Any, count: Any, xp: Any = jnp) -> Any:
+def rising_value(a: Any, count: Any, xp: Any = jnp) -> Any:
     """log(a (a + 1) ... (a + count - 1)), to about 1e-5. `xp` is NumPy or JAX's.
 
     Stirling's series after three steps of the recurrence. A difference of float32 `gammaln` values
@@ -116,5 +136,27 @@ def log_rising(a: Any, count: Any, xp: Any = jnp) -> Any:
         return inverse * (1 / 12 - inverse**2 / 360)
 
     stirling = (low - 0.5) * xp.log1p(count / low) + count * (xp.log(high) - 1)
-    steps = a / (a + count) * ((a + 1) * (a + 2)) / ((a + count + 1) * (a + count + 2))
+    steps = a * (a + 1) * (a + 2) / ((a + count) * (a + count + 1) * (a + count + 2))
     return stirling + series(high) - series(low) + xp.log(steps)
+
+
+def rising_slope(a: jax.Array, count: jax.Array) -> jax.Array:
+    """The derivative of `rising_value` in `a`: digamma(a + count) - digamma(a)."""
+
+    def rest(x: jax.Array) -> jax.Array:
+        inverse = 1 / (x + 3)
+        steps = (3 * x * (x + 2) + 2) / (x * (x + 1) * (x + 2))
+        return steps + inverse * (0.5 + inverse * (1 / 12 - inverse**2 / 120))
+
+    return jnp.where(count > 0, jnp.log(1 + count / (a + 3)) + rest(a) - rest(a + count), 0)
+
+
+@jax.custom_jvp
+def log_rising(a: Any, count: Any) -> Any:
+    """`rising_value`, with a derivative that is far cheaper than the automatic one."""
+    return rising_value(a, count)
+
+
+@log_rising.defjvp
+def _log_rising_jvp(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
+    return log_rising(*primals), tangents[0] * rising_slope(*primals)

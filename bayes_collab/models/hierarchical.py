@@ -52,7 +52,7 @@ class HierarchicalMixture(ClassModel):
         self,
         rank: int = 8,
         *,
-        levels: Any = (1, 1, 1, 1),
+        levels: Any = (1, 1, 1),
         concentration: Any = 4.0,
         arm_logit: Any = None,
         arm_logit_sd: Any = 0.5,
@@ -123,7 +123,7 @@ class HierarchicalMixture(ClassModel):
         assert kappa is not None
         shapes = kappa * jnp.concatenate([rates.T, 1 - rates.T])
         common = -(tally.level_cells * log_rising(kappa, tally.level)).sum()
-        return log_weights + rising_sums(shapes, tally), common
+        return rising_sums(log_weights, shapes, tally), common
 
     def _settings(self) -> dict[str, Any]:
         priors = (self._arm_logit, self._arm_logit_sd, self._routines)

@@ -15,9 +15,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.nn import softmax, softplus
+from jax.nn import softmax
 
-from bayes_collab.models.distributions import inside, pulls_log_likelihood
+from bayes_collab.models.distributions import inside, pulls_log_likelihood, softplus
 from bayes_collab.models.moves import blended, covariance_root, hamiltonian_move
 from bayes_collab.models.protocol import Block, Density, Position
 
@@ -43,7 +43,7 @@ class LowRankConditionals:
     alpha: np.ndarray
     beta: np.ndarray
     link: Callable[[jax.Array], jax.Array]
-    sweeps_per_draw: int = 4
+    sweeps_per_draw: int = 2
 
     def start(self, density: Density, position: Position) -> Tuning:
         rank, arms = position.shared["v"].shape

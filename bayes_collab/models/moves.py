@@ -18,6 +18,13 @@ class Move(NamedTuple):
         return log_step + rate * (self.acceptance - _TARGET_ACCEPTANCE)
 
 
+class _Path(NamedTuple):
+    point: jax.Array
+    momentum: jax.Array
+    first: jax.Array  # log densities
+    last: jax.Array
+
+
 def hamiltonian_move(
     key: jax.Array,
     point: jax.Array,
@@ -36,25 +43,19 @@ def hamiltonian_move(
     momentum = jnp.sqrt(2) * jax.lax.erf_inv(2 * uniform[2:] - 1)
     step = jnp.exp(log_step) * (0.4 + 0.9 * uniform[0])
 
-    def kick(momentum: jax.Array, gradient: jax.Array, share: float) -> jax.Array:
+    def leap(index: jax.Array, path: _Path) -> _Path:
+        """One loop body for every gradient, since each copy of it takes seconds to compile."""
+        value, gradient = value_and_grad(path.point)
         force = gradient if root is None else jnp.einsum("gab,bg->ag", root, gradient)
-        return momentum + share * step * force
+        is_first, is_last = index == 0, index == leaps
+        moving = path.momentum + jnp.where(is_first | is_last, 0.5, 1) * step * force
+        velocity = moving if root is None else jnp.einsum("gab,ag->bg", root, moving)
+        point = jnp.where(is_last, path.point, path.point + step * velocity)
+        return _Path(point, moving, jnp.where(is_first, value, path.first), value)
 
-    def drift(point: jax.Array, momentum: jax.Array) -> jax.Array:
-        velocity = momentum if root is None else jnp.einsum("gab,ag->bg", root, momentum)
-        return point + step * velocity
-
-    def leap(_: int, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        point, momentum = state
-        momentum = kick(momentum, value_and_grad(point)[1], 1)
-        return drift(point, momentum), momentum
-
-    before, gradient = value_and_grad(point)
-    moving = kick(momentum, gradient, 0.5)
-    proposal, moving = jax.lax.fori_loop(1, leaps, leap, (drift(point, moving), moving))
-    after, gradient = value_and_grad(proposal)
-    moving = kick(moving, gradient, 0.5)
-
+    proposal, moving, before, after = jax.lax.fori_loop(
+        0, leaps + 1, leap, _Path(point, momentum, jnp.zeros_like(step), jnp.zeros_like(step))
+    )
     gain = after - before - (moving**2 - momentum**2).sum(axis=0) / 2
     acceptance = jnp.where(jnp.isnan(gain), 0, jnp.exp(jnp.minimum(gain, 0)))
     return Move(jnp.where(uniform[1] < acceptance, proposal, point), acceptance)

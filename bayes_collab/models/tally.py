@@ -15,9 +15,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayes_collab.models.distributions import log_rising
+from bayes_collab.models.distributions import log_rising, rising_slope
 
 _ROWS_A_STEP = 64
+_RUNS_A_STEP = 128
 _SLOTS_A_STEP = 4
 _RUN = 16  # users
 
@@ -28,7 +29,8 @@ class Tally(NamedTuple):
     column: Any  # per table row; row 0 has a count of 0, and so adds nothing
     count: Any
     slots: Any  # slots x users: the rows that each user adds up
-    run_row: Any  # a run is up to _RUN users who share a row
+    run_column: Any  # a run is up to _RUN users who share a row
+    run_count: Any
     run_users: Any  # _RUN x runs; an empty place points one past the last user
     steps: Any  # how many steps cover the rows, the slots and the runs
     level: Any  # each distinct number of trials in a cell
@@ -40,10 +42,12 @@ def tally_blocks(trials: np.ndarray, successes: np.ndarray) -> Tally:
     tallies = [_tally(*block) for block in zip(trials, successes, strict=True)]
     users, arms = trials.shape[1:]
     rows = _capacity(max(len(tally.count) for tally in tallies), 64 * arms)
-    runs = rows + _ROWS_A_STEP * -(-users * 2 * arms // (_RUN * _ROWS_A_STEP))
+    runs = _RUNS_A_STEP * -(-(rows + users * 2 * arms // _RUN) // _RUNS_A_STEP)
     levels = _capacity(max(len(tally.level) for tally in tallies), 256)
     slots = _SLOTS_A_STEP * -(-2 * arms // _SLOTS_A_STEP)
-    shapes = Tally((rows,), (rows,), (slots, users), (runs,), (_RUN, runs), (3,), *[(levels,)] * 2)
+    shapes = Tally(
+        (rows,), (rows,), (slots, users), (runs,), (runs,), (_RUN, runs), (3,), (levels,), (levels,)
+    )
 
     def stacked(field: str) -> np.ndarray:
         parts = [getattr(tally, field) for tally in tallies]
@@ -73,17 +77,18 @@ def _tally(trials: np.ndarray, successes: np.ndarray) -> Tally:
 
     order = np.argsort(pair, kind="stable")
     place = _places(pair[order]) % _RUN
-    run_row = pair[order][place == 0] + 1
-    run_users = np.full((_RUN, len(run_row)), len(trials), np.int32)
+    run_pair = pair[order][place == 0]
+    run_users = np.full((_RUN, len(run_pair)), len(trials), np.int32)
     run_users[place, np.cumsum(place == 0) - 1] = user[order]
 
-    needed = np.array([len(count) + 1, len(slots), len(run_row)])
-    steps = -(-needed // [_ROWS_A_STEP, _SLOTS_A_STEP, _ROWS_A_STEP])
+    needed = np.array([len(count) + 1, len(slots), len(run_pair)])
+    steps = -(-needed // [_ROWS_A_STEP, _SLOTS_A_STEP, _RUNS_A_STEP])
     return Tally(
         np.append(0, column).astype(np.int32),
         np.append(0, count).astype(np.float32),
         slots,
-        run_row.astype(np.int32),
+        column[run_pair].astype(np.int32),
+        count[run_pair].astype(np.float32),
         run_users,
         steps.astype(np.int32),
         *(part.astype(np.float32) for part in np.unique(trials, return_counts=True)),
@@ -102,8 +107,8 @@ def _capacity(needed: int, least: int) -> int:
 
 
 @jax.custom_vjp
-def rising_sums(shapes: jax.Array, tally: Tally) -> jax.Array:
-    """Users x classes: the sum over columns of log_rising(shapes[column, class], count)."""
+def rising_sums(start: jax.Array, shapes: jax.Array, tally: Tally) -> jax.Array:
+    """Users x classes: start[class] + the sum of log_rising(shapes[column, class], count)."""
 
     def fill(step: jax.Array, table: jax.Array) -> jax.Array:
         column, count = (_part(field, step, _ROWS_A_STEP) for field in (tally.column, tally.count))
@@ -115,31 +120,39 @@ def rising_sums(shapes: jax.Array, tally: Tally) -> jax.Array:
 
     classes = shapes.shape[1]
     table = jax.lax.fori_loop(0, tally.steps[0], fill, jnp.zeros((len(tally.count), classes)))
-    return jax.lax.fori_loop(0, tally.steps[1], add, jnp.zeros((tally.slots.shape[1], classes)))
+    return jax.lax.fori_loop(0, tally.steps[1], add, jnp.tile(start, (tally.slots.shape[1], 1)))
 
 
-def _pull_back(saved: tuple[jax.Array, Tally], weights: jax.Array) -> tuple[jax.Array, None]:
+def _with_saved(start: jax.Array, shapes: jax.Array, tally: Tally) -> tuple[jax.Array, tuple]:
+    return rising_sums(start, shapes, tally), (shapes, tally)
+
+
+def _pull_back(saved: tuple[jax.Array, Tally], weights: jax.Array) -> tuple:
     shapes, tally = saved
     weights = jnp.pad(weights, ((0, 1), (0, 0)))
 
     def add(step: jax.Array, gradient: jax.Array) -> jax.Array:
-        row = _part(tally.run_row, step, _ROWS_A_STEP)
-        column, count = _rows(tally.column, row), _rows(tally.count, row)
-        run_weights = sum(
-            _rows(weights, users) for users in _part(tally.run_users, step, _ROWS_A_STEP, axis=1)
+        column, count = (
+            _part(field, step, _RUNS_A_STEP) for field in (tally.run_column, tally.run_count)
         )
-        at = _rows(shapes, column)
-        _, slope = jax.jvp(lambda a: log_rising(a, count[:, None]), (at,), (jnp.ones_like(at),))
-        return gradient.at[column].add(run_weights * slope, mode="promise_in_bounds")
+        members = _part(tally.run_users, step, _RUNS_A_STEP, axis=1)
+        change = sum(_rows(weights, users) for users in members)
+        change *= rising_slope(_rows(shapes, column), count[:, None])
+        return gradient.at[column].add(
+            change, mode="promise_in_bounds", wrap_negative_indices=False
+        )
 
-    return jax.lax.fori_loop(0, tally.steps[2], add, jnp.zeros_like(shapes)), None
+    by_shapes = jax.lax.fori_loop(0, tally.steps[2], add, jnp.zeros_like(shapes))
+    return weights.sum(axis=0), by_shapes, None
 
 
-rising_sums.defvjp(lambda shapes, tally: (rising_sums(shapes, tally), (shapes, tally)), _pull_back)
+rising_sums.defvjp(_with_saved, _pull_back)
 
 
 def _part(array: jax.Array, step: jax.Array, size: int, axis: int = 0) -> jax.Array:
-    return jax.lax.dynamic_slice_in_dim(array, step * size, size, axis)
+    return jax.lax.dynamic_slice_in_dim(
+        array, step * size, size, axis, allow_negative_indices=False
+    )
 
 
 def _rows(table: jax.Array, index: jax.Array) -> jax.Array:

@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 from numpyro import handlers
 from numpyro.distributions import biject_to
-from numpyro.distributions.transforms import SoftplusTransform, Transform
+from numpyro.distributions.transforms import Transform
 
 from bayes_collab.errors import InputError
+from bayes_collab.models.distributions import Softplus
 from bayes_collab.models.protocol import USER_PLATE, Position, Sites
 
 Site = dict[str, Any]
@@ -27,6 +28,11 @@ class Trace(NamedTuple):
         """Of the shared sites, with the Jacobian."""
         terms = [self._log_density(site).sum() for site in self._random(per_user=False)]
         return sum(terms, jnp.zeros(()))
+
+    def log_observed(self) -> jax.Array:
+        """The part of `log_prior` that comes from observed sites and factors."""
+        sites = (site for site in self._random(per_user=False) if site["is_observed"])
+        return sum((self._log_density(site).sum() for site in sites), jnp.zeros(()))
 
     def log_users(self, *, observed: bool) -> jax.Array:
         """Per user: the log likelihood if `observed`, or else their own sites' log prior."""
@@ -148,4 +154,4 @@ def _is_latent(site: Site) -> bool:
 def _bijection(site: Site) -> Transform:
     if site["fn"].support.is_discrete:
         raise InputError(f"site {site['name']!r} is discrete, and must be summed out of the model")
-    return SoftplusTransform() if site["infer"].get("softplus") else biject_to(site["fn"].support)
+    return Softplus() if site["infer"].get("softplus") else biject_to(site["fn"].support)

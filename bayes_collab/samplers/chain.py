@@ -73,7 +73,6 @@ class Chain:
         self.state = self.state._replace(position=machines.placed(Position(shared, local)))
 
     def warm_up(self, windows: list[Window], tick: Callable[[int], None]) -> None:
-        unused = self.moments
         for window in windows:
             target = replace(self._target, power=machines.placed(np.float32(window.power)))
             self.state, baselines = self._programs.retune(target, self.state)
@@ -81,7 +80,6 @@ class Chain:
             for size in self._sizes(window.draws):
                 self._advance(size, window.rate)
                 tick(size)
-        self.moments = unused
 
     def sample(self, draws: int, tick: Callable[[int], None]) -> None:
         for size in self._sizes(draws):
@@ -93,9 +91,10 @@ class Chain:
         return chunk._replace(local=stacked(self._kept))
 
     def _advance(self, draws: int, rate: float) -> Chunk:
+        seeds = self._seed(self._programs.chunk, 2)
         settings = machines.placed((np.int32(draws), np.float32(rate)))
         self.state, self.moments, chunk = jax.block_until_ready(
-            self._programs.advance(self._target, self._seed(), self.state, self.moments, *settings)
+            self._programs.advance(self._target, seeds, self.state, self.moments, *settings)
         )
         return chunk
 
@@ -113,8 +112,8 @@ class Chain:
         chunk = self._programs.chunk
         return [min(chunk, draws - done) for done in range(0, draws, chunk)]
 
-    def _seed(self) -> Any:
-        return machines.placed(self._rng.integers(2**32, size=2, dtype=np.uint32))
+    def _seed(self, *shape: int) -> Any:
+        return machines.placed(self._rng.integers(2**32, size=(*shape, 2), dtype=np.uint32))
 
 
 def stacked(trees: list[Any]) -> Any:

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayes_collab.models.protocol import Position
 from bayes_collab.samplers.compiling import compiled, lowered
 from bayes_collab.samplers.protocol import Sampler, State
 from bayes_collab.samplers.target import Observation, Target
@@ -52,8 +53,8 @@ class Programs(NamedTuple):
         def trace() -> Iterator[Any]:
             seed, number, rate = np.zeros(2, np.uint32), np.int32(0), np.float32(0)
             state, moments = jax.eval_shape(partial(_start, kernel), target, seed)
-            advance = partial(_advance, kernel, chunk)
-            yield lowered(advance, target, seed, state, moments, number, rate)
+            seeds = np.zeros((chunk, 2, 2), np.uint32)
+            yield lowered(partial(_advance, kernel), target, seeds, state, moments, number, rate)
             yield lowered(partial(_retune, kernel), target, state)
             yield lowered(partial(_start, kernel), target, seed)
 
@@ -63,8 +64,8 @@ class Programs(NamedTuple):
 
 def _start(kernel: Sampler, target: Target, seed: jax.Array) -> tuple[State, Moments]:
     position = target.start(_key(seed))
-    theta = jax.eval_shape(target.observe, _key(seed), position)[1]
-    sums = None if theta is None else (jnp.zeros_like(theta), jnp.zeros_like(theta))
+    theta = target.empty_theta()
+    sums = None if theta is None else (theta, theta)
     return State(position, kernel._init(target, position)), Moments(jnp.zeros(()), sums)
 
 
@@ -75,36 +76,41 @@ def _retune(kernel: Sampler, target: Target, state: State) -> Retuned:
 
 def _advance(
     kernel: Sampler,
-    size: int,
     target: Target,
-    seed: jax.Array,
+    seeds: jax.Array,
     state: State,
     moments: Moments,
     draws: jax.Array,
     rate: jax.Array,
 ) -> tuple[State, Moments, Chunk]:
-    """Up to `size` draws. How many is no part of the compiled code."""
+    """Up to one draw per pair of `seeds`. How many is no part of the compiled code."""
 
     @jax.jit  # so that finding its shapes does not trace it a second time
-    def draw(key: jax.Array, state: State, moments: Moments) -> tuple[State, Moments, Chunk]:
-        step_key, observe_key = jax.random.split(key)
-        state, statistics = kernel._step(target, step_key, state, rate)
-        observation, theta = target.observe(observe_key, state.position)
-        return state, _updated(moments, theta), Chunk(observation, statistics, *state.position)
+    def draw(seeds: jax.Array, state: State, moments: Moments) -> tuple[State, Moments, Chunk]:
+        state, statistics = kernel._step(target, _key(seeds[0]), state, rate)
+
+        @jax.jit
+        def observe(position: Position) -> tuple[Observation, Moments]:
+            observation, theta = target.observe(_key(seeds[1]), position)
+            return observation, _updated(moments, theta)
+
+        unobserved = _zeros(observe.eval_shape(state.position)[0]), moments
+        observation, moments = jax.lax.cond(rate > 0, lambda _: unobserved, observe, state.position)
+        return state, moments, Chunk(observation, statistics, *state.position)
 
     def record(index: jax.Array, carry: tuple) -> tuple:
-        state, moments, one = draw(jax.random.fold_in(_key(seed), index), *carry[:2])
-        return (
-            state,
-            moments,
-            jax.tree.map(lambda kept, new: kept.at[index].set(new), carry[2], one),
-        )
+        state, moments, one = draw(seeds[index], *carry[:2])
+        chunk = jax.tree.map(lambda kept, new: kept.at[index].set(new), carry[2], one)
+        return state, moments, chunk
 
-    shapes = draw.eval_shape(_key(seed), state, moments)[2]
-    empty = jax.tree.map(lambda leaf: jnp.zeros((size, *leaf.shape), leaf.dtype), shapes)
+    empty = _zeros(draw.eval_shape(seeds[0], state, moments)[2], len(seeds))
     state, moments, chunk = jax.lax.fori_loop(0, draws, record, (state, moments, empty))
     local = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), chunk.local)
     return state, moments, chunk._replace(local=local)
+
+
+def _zeros(shapes: Any, *leading: int) -> Any:
+    return jax.tree.map(lambda leaf: jnp.zeros((*leading, *leaf.shape), leaf.dtype), shapes)
 
 
 def _updated(moments: Moments, theta: jax.Array | None) -> Moments:
@@ -116,4 +122,5 @@ def _updated(moments: Moments, theta: jax.Array | None) -> Moments:
 
 
 def _key(seed: jax.Array) -> jax.Array:
-    return jax.random.wrap_key_data(seed, impl="threefry2x32")
+    """On a CPU, Philox compiles in half the time of JAX's default generator."""
+    return jax.random.wrap_key_data(seed, impl="philox4x32")

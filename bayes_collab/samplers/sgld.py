@@ -36,10 +36,10 @@ class SGLD(Sampler):
     """
 
     warmup: int = 150
-    draws: int = 200
+    draws: int = 150
     scheme: str = "full"
-    step: float = 0.5
-    passes: int = 16
+    step: float = 0.8
+    passes: int = 8
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -102,7 +102,7 @@ class SGLD(Sampler):
             sd = jax.lax.rsqrt(precision[name])
             limit = jnp.maximum(_LONGEST_DRIFT * sd, 1)
             drift = jnp.clip(self.step / 2 * sd**2 * gradient[name], -limit, limit)
-            fresh = jax.random.normal(jax.random.fold_in(key, number), sd.shape)
+            fresh = jax.random.normal(jax.random.fold_in(key, number), (sd.size,)).reshape(sd.shape)
             local[name] += drift + sd * self._shake(self.step, noise[name], fresh)
             noise[name] = fresh
         return local, precision, noise

@@ -77,9 +77,12 @@ class SummedTarget(Target):
         arm_mean = jnp.exp(log_weights) @ rates
         return Observation(trace.values(per_user=False), log_likelihood, arm_mean, cells), None
 
-    def _shared_trace(self, shared: Sites, key: jax.Array | None = None) -> Trace:
-        arms = self.local.data.inputs["trials"].shape[-1]
-        return trace_at(self.model._classes, {"arms": arms}, shared, key=key)
+    def empty_theta(self) -> None:
+        return None
 
-    def _local_start(self, shared: Sites, block: Block, key: jax.Array) -> Sites:
-        return {}
+    def _shared_trace(self, shared: Sites) -> Trace:
+        arms = self.local.data.inputs["trials"].shape[-1]
+        return trace_at(self.model._classes, {"arms": arms}, shared)
+
+    def _origin(self) -> Position:
+        return self._shared_trace({}).position()

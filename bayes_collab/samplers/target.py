@@ -15,7 +15,6 @@ from bayes_collab.samplers.blocks import Layout
 
 # Where the log density is almost flat, as in an exponential tail, steps stay on a prior's scale.
 LEAST_CURVATURE = 0.25
-_FARTHEST_START = 5.0
 
 
 class Observation(NamedTuple):
@@ -139,18 +138,18 @@ class Target:
         return vectors * jnp.maximum(jnp.abs(values), LEAST_CURVATURE) @ vectors.T
 
     def start(self, key: jax.Array) -> Position:
-        """A draw from the prior, pulled in from its far tails."""
+        """A uniform point near the origin, as in Stan and NumPyro, so that chains start apart."""
+        shapes = jax.eval_shape(self._origin)
+
+        def scattered(key: jax.Array, sites: Sites) -> Sites:
+            flat, unravel = ravel_pytree({name: jnp.zeros(x.shape) for name, x in sites.items()})
+            return unravel(jax.random.uniform(key, flat.shape, minval=-2, maxval=2))
+
         shared_key, local_key = jax.random.split(key)
-
-        def near(sites: Sites) -> Sites:
-            return {name: x.clip(-_FARTHEST_START, _FARTHEST_START) for name, x in sites.items()}
-
-        shared = near(self._shared_trace({}, shared_key).position().shared)
-
-        def visit(key: jax.Array, block: Block, _: None) -> tuple[Sites, None]:
-            return near(self._local_start(shared, block, key)), None
-
-        return Position(shared, self.over_users(visit, local_key, None)[0])
+        local, _ = self.over_users(
+            lambda key, *_: (scattered(key, shapes.local), None), local_key, None
+        )
+        return Position(scattered(shared_key, shapes.shared), local)
 
     def observe(self, key: jax.Array, position: Position) -> tuple[Observation, jax.Array | None]:
         """Also theta by block, where the sampler has drawn it."""
@@ -168,13 +167,17 @@ class Target:
         shared = self._shared_trace(position.shared).values(per_user=False)
         return Observation(shared, log_likelihood, sums / jnp.maximum(users, 1), cells), theta
 
-    def _shared_trace(self, shared: Sites, key: jax.Array | None = None) -> Trace:
+    def empty_theta(self) -> jax.Array | None:
+        """Zeros in the shape of `observe`'s theta."""
+        return jnp.zeros(self.local.data.inputs["trials"].shape)
+
+    def _shared_trace(self, shared: Sites) -> Trace:
         """A run whose shared sites are wanted. One user stands in for all."""
         inputs = jax.tree.map(lambda leaf: leaf[0, :1], self.local.data.inputs)
-        return trace_at(self.model, inputs, shared, key=key)
+        return trace_at(self.model, inputs, shared)
 
-    def _local_start(self, shared: Sites, block: Block, key: jax.Array) -> Sites:
-        return trace_at(self.model, block.inputs, shared, key=key).position().local
+    def _origin(self) -> Position:
+        return trace_at(self.model, take_block(self.local.data.inputs, 0), {}).position()
 
 
 class Blocks(NamedTuple):

@@ -1,0 +1,131 @@
+"""Low-rank Thompson sampling with features: the Bayesian twin of REAL-Bandit."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayes_collab.data.ids import Id
+from bayes_collab.inference.fitting import (
+    NO_DATA,
+    Quantities,
+    checked_settings,
+    monitored_cells,
+    sample_until_passed,
+    scalar_sites,
+)
+from bayes_collab.inference.gate import Gate
+from bayes_collab.inference.rates import spaced
+from bayes_collab.inference.verdict import Verdict
+from bayes_collab.models.contextual import LowRankRegression, Sums
+from bayes_collab.policies.baselines.contextual import LinearThompson
+from bayes_collab.policies.baselines.contextual_base import ArmRidges, FeaturePolicy
+from bayes_collab.policies.features import ArmStatistics, Observations
+from bayes_collab.policies.planning import Request, Scorer, Scores
+from bayes_collab.samplers.blocks import Layout
+from bayes_collab.samplers.chain import WarmStart
+from bayes_collab.samplers.protocol import Sampler
+from bayes_collab.samplers.runner import Draws, Run
+from bayes_collab.samplers.whole_target import WholeTarget
+
+_DRAWS = 128
+_BLOCK = 128
+
+_CONSEQUENCES = {
+    "fallback": "This plan comes from linear Thompson sampling instead.",
+    "warn": "This plan comes from the unconverged draws.",
+}
+
+
+@dataclass
+class _Learnt:
+    statistics: ArmStatistics
+    ridges: ArmRidges
+
+    def add(self, observations: Observations) -> None:
+        self.statistics.add(observations)
+        self.ridges.add(observations)
+
+
+class ContextualThompson(FeaturePolicy[_Learnt]):
+    """Rewards are linear in the features, and the arms' coefficients have rank `rank`.
+
+    The priors expect features of about unit size, and rewards that move by about `scale` with each.
+    Every `choose` samples with `sampler` and checks the log likelihood, the noise variance and cells
+    of the coefficients with `gate`. The fallback is linear Thompson sampling, which needs no MCMC.
+    """
+
+    def __init__(
+        self,
+        arms: Iterable[Id],
+        *,
+        rank: int = 3,
+        scale: float = 1.0,
+        sampler: Sampler | None = None,
+        gate: Gate | None = None,
+        seed: int = 0,
+    ) -> None:
+        super().__init__(arms, seed=seed)
+        self._regression = LowRankRegression(rank, scale=scale)
+        self._sampler, self._gate = checked_settings(self._regression, sampler, gate)
+        self._fallback = LinearThompson(
+            self._arms, prior_sd=scale / rank**0.5, noise=scale, seed=int(self._rng.integers(2**32))
+        )
+        self._warm: WarmStart | None = None
+        self._verdict: Verdict | None = None
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """Of the latest choice."""
+        return self._verdict
+
+    def _new_model(self, width: int) -> _Learnt:
+        return _Learnt(
+            ArmStatistics.empty(len(self._arms), width), self._fallback._new_model(width)
+        )
+
+    def _scorer(self, model: _Learnt, request: Request, contexts: np.ndarray) -> Scorer:
+        statistics = model.statistics
+        if not statistics.pulls.any():
+            self._verdict = Verdict(passed=True, reasons=(NO_DATA,))
+            # The prior treats all arms alike, so each is equally likely to be drawn best.
+            nothing = np.zeros((len(contexts), len(self._arms)))
+            return Scorer(lambda rows, _: Scores(nothing[None, rows], nothing[rows]), "prior")
+
+        draws, self._verdict = self._fit(statistics)
+        self._gate._enforce(self._verdict, _CONSEQUENCES.get(self._gate.on_fail, ""))
+        if not self._verdict.passed and self._gate.on_fail == "fallback":
+            return self._fallback._scorer(model.ridges, request, contexts)._replace(
+                source="fallback"
+            )
+
+        U, V = (draws.shared[name].reshape(-1, *draws.shared[name].shape[2:]) for name in "UV")
+        mean = np.einsum("dar,dfr->af", U, V, optimize=True) / len(U)
+
+        def score(rows: slice, failed: np.ndarray) -> Scores:
+            used = spaced(len(U), _DRAWS, int(self._rng.integers(len(U))))
+            drawn = contexts[rows] @ V[used] @ U[used].swapaxes(1, 2)
+            return Scores(drawn, contexts[rows] @ mean.T)
+
+        return Scorer(score, "posterior", _BLOCK)
+
+    def _fit(self, statistics: ArmStatistics) -> tuple[Draws, Verdict]:
+        pulls = int(statistics.pulls.sum())
+        sums = Sums.of(statistics.gram, statistics.moment, statistics.squares.sum(), pulls)
+        cells = monitored_cells(statistics.moment.shape, self._rng)
+        target = WholeTarget.of_sums(self._regression, sums, cells)
+        run = Run(self._sampler, target, Layout.of(0), self._rng, calls=pulls, warm=self._warm)
+
+        def monitor(draws: Draws) -> tuple[Quantities, Quantities]:
+            seen = draws.observation
+            names = (
+                f"B[{self._arms[arm]}, {feature}]" for arm, feature in zip(*cells, strict=True)
+            )
+            return (
+                {"log_likelihood": seen.log_likelihood, **scalar_sites(seen.shared)},
+                {name: seen.cells[..., index] for index, name in enumerate(names)},
+            )
+
+        draws, verdict = sample_until_passed(run, self._sampler.draws, self._gate, monitor)
+        self._warm = run.warm_start() if verdict.passed else None
+        return draws, verdict

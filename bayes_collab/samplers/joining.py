@@ -1,0 +1,90 @@
+"""Joining other machines before a fit, listening only where told to."""
+
+import hashlib
+import ipaddress
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from jax._src import distributed, xla_bridge
+from jax._src.lib import _jax
+from jax.experimental import multihost_utils
+
+from bayes_collab.errors import InputError, require_whole
+
+_MOST_PROCESSES = 1024
+_HEARTBEAT_SECONDS = 30
+_FAREWELL_SECONDS = 24 * 3600  # the others wait while process 0 plans and writes
+
+
+@dataclass(frozen=True)
+class Team:
+    """`coordinator` is process 0's HOST:PORT. `listen` is this machine's own address."""
+
+    coordinator: str
+    processes: int
+    process_id: int
+    listen: str | None = None
+
+    def __post_init__(self) -> None:
+        require_whole("--processes", self.processes, 2, _MOST_PROCESSES)
+        require_whole("--process-id", self.process_id, 0, self.processes - 1)
+        host, _, port = self.coordinator.rpartition(":")
+        if not host or not port.isdecimal() or not 0 < int(port) < 2**16:
+            raise InputError(f"--coordinator must be HOST:PORT, not {self.coordinator!r}")
+        if self.listen is None and self.process_id and not _is_loopback(self._host):
+            raise InputError("--listen must give this machine's address on the trusted network")
+        for address in filter(None, map(_parsed, (self._host, self._own_address))):
+            if address.is_unspecified:
+                raise InputError(f"{address} would listen everywhere. Give one machine's address")
+
+    def join(self) -> None:
+        """Waits for the others. It must come before any other use of JAX."""
+        jax.distributed.initialize(
+            self.coordinator,
+            self.processes,
+            self.process_id,
+            coordinator_bind_address=self.coordinator,
+            cluster_detection_method="deactivate",
+            heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
+            shutdown_timeout_seconds=_FAREWELL_SECONDS,
+        )
+
+        # JAX has no public setting for this: Gloo would bind to whatever the host name resolves to.
+        def client() -> Any:
+            peers: Any = distributed.global_state.client
+            gloo = _jax.make_gloo_tcp_collectives(peers, hostname=self._own_address)
+            return xla_bridge.make_cpu_client(gloo)
+
+        xla_bridge.register_backend_factory("cpu", client, fail_quietly=False)
+
+    @property
+    def _host(self) -> str:
+        return self.coordinator.rpartition(":")[0].strip("[]")
+
+    @property
+    def _own_address(self) -> str:
+        return self.listen or self._host
+
+
+def all_agree(parts: Iterable[Any]) -> bool:
+    """Whether every process passed the same bytes. All must call it, or the rest wait."""
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part)
+    digests = multihost_utils.process_allgather(np.frombuffer(digest.digest(), np.uint8))
+    return bool((digests == digests[0]).all())
+
+
+def _parsed(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(host)
+    except ValueError:
+        return None
+
+
+def _is_loopback(host: str) -> bool:
+    address = _parsed(host)
+    return host == "localhost" if address is None else address.is_loopback

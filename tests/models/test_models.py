@@ -1,0 +1,157 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpyro.infer import MCMC, NUTS, Predictive
+from scipy import special, stats
+
+import bayes_collab as bc
+from bayes_collab.inference.class_rates import ClassBelief
+from bayes_collab.models import distributions
+from bayes_collab.models.classes import Classes
+from bayes_collab.models.tally import tally_blocks
+
+KEY = jax.random.key(0)
+
+
+@pytest.mark.parametrize(
+    "model", [bc.LowRankMixture(rank=2), bc.ClusterMixture(rank=2), bc.HierarchicalMixture(rank=2)]
+)
+def test_stock_numpyro_fits_and_predicts(model):
+    trials = np.full((12, 2), 10)
+    successes = np.tile([9, 1], (12, 1))
+    mcmc = MCMC(NUTS(model, max_tree_depth=5), num_warmup=100, num_samples=100, progress_bar=False)
+    mcmc.run(KEY, trials, successes)
+    predicted = Predictive(model, mcmc.get_samples())(KEY, trials)["successes"]
+    assert predicted.shape == (100, 12, 2)
+    assert predicted.mean(axis=(0, 1)) == pytest.approx([9, 1], abs=1)
+
+
+@pytest.mark.parametrize(("alpha", "beta"), [(1.0, 1.0), (0.3, 1.0), (4.0, 2.5)])
+def test_the_prior_on_v_makes_each_rate_a_beta(alpha, beta):
+    model = bc.LowRankMixture(rank=1, alpha=alpha, beta=beta)
+    rates = Predictive(model, num_samples=1, return_sites=["V"])(KEY, np.ones((1, 4000), int))["V"]
+    assert stats.kstest(rates.ravel(), stats.beta(alpha, beta).cdf).pvalue > 0.001
+
+
+def test_labelled_priors_follow_ids_and_not_positions():
+    model = bc.LowRankMixture(rank=2, alpha={"late": 3, "early": 5}, lam={"bo": [2, 4]})
+    lined_up = model._for_columns(pd.Index(["early", "noon", "late"]), 2)
+    assert lined_up._settings()["alpha"] == [[5, 1, 3, 5, 1, 3]]
+    users = pd.Index(["ana", "bo"])
+    assert model._user_priors(users, users)["lam"].tolist() == [[1, 1], [2, 4]]
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        bc.LowRankMixture(rank=2, lam=pd.DataFrame([[1, 2]], index=[7]), alpha=pd.Series({"a": 2})),
+        bc.ClusterMixture(rank=2, beta=[[1], [2]], concentration=[1, 3]),
+        bc.HierarchicalMixture(rank=2, arm_logit={"a": 0.5}, routines={"a": [1, -1]}),
+    ],
+)
+def test_settings_rebuild_an_equal_model(model):
+    assert type(model)(**model._settings()) == model
+    assert model != type(model)()
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        (bc.LowRankMixture, {"rank": 0}),
+        (bc.LowRankMixture, {"link": "probit"}),
+        (bc.LowRankMixture, {"alpha": 0}),
+        (bc.LowRankMixture, {"lam": [1, 2]}),
+        (bc.LowRankMixture, {"alpha": "high"}),
+        (bc.LowRankMixture, {"beta": 2, "link": "sigmoid"}),
+        (bc.ClusterMixture, {"concentration": [1, 2]}),
+        (bc.HierarchicalMixture, {"kappa": 20}),
+        (bc.HierarchicalMixture, {"routines": np.nan}),
+    ],
+)
+def test_bad_priors_are_refused_by_name(kind, options):
+    with pytest.raises(bc.InputError, match=next(iter(options))):
+        kind(**options)
+
+
+@pytest.mark.parametrize("shape", [0.05, 1.0, 7.5, 1e5])
+def test_gamma_draws_have_the_gamma_law(shape):
+    draws = np.asarray(distributions.log_gamma_draw(KEY, jnp.full(20_000, shape)), float)
+    assert stats.kstest(draws, stats.loggamma(shape).cdf).pvalue > 0.001
+
+
+def test_the_rising_factorial_and_its_slope_match_scipy():
+    a, count = np.meshgrid(np.geomspace(1e-4, 1e5, 40), [0.0, 1, 2, 9, 300, 1e5])
+    value, slope = jax.jvp(lambda a: distributions.log_rising(a, count), (a,), (np.ones_like(a),))
+    exact = special.gammaln(a + count) - special.gammaln(a)
+    assert value == pytest.approx(exact, rel=2e-6, abs=2e-5)
+    assert slope == pytest.approx(special.psi(a + count) - special.psi(a), rel=2e-5, abs=1e-5)
+
+
+def test_softplus_keeps_its_digits_in_both_tails():
+    x = np.linspace(-60, 60, 2001)
+    assert distributions.softplus(x) == pytest.approx(np.logaddexp(0, x), rel=3e-5, abs=0)
+
+
+def random_case(seed, most):
+    rng = np.random.default_rng(seed)
+    trials = rng.integers(most + 1, size=(64, 4)) * rng.integers(2, size=(64, 4))
+    parts = (np.log(rng.dirichlet(np.ones(3))), rng.uniform(0.02, 0.98, (3, 4)), rng.uniform(1, 50))
+    classes = Classes(*(np.float32(part) for part in parts))
+    return classes, trials, rng.binomial(trials, rng.random(trials.shape))
+
+
+def by_scipy(classes, trials, successes):
+    """Users x classes, without the binomial coefficients."""
+    log_weights, rates, kappa = (np.float64(part) for part in classes)
+    a, b = kappa * rates, kappa * (1 - rates)
+    wins, losses = successes[:, None], (trials - successes)[:, None]
+    return log_weights + (special.betaln(a + wins, b + losses) - special.betaln(a, b)).sum(axis=-1)
+
+
+@jax.jit
+@jax.value_and_grad
+def sparse(classes, tally):
+    log_joint, common = bc.HierarchicalMixture()._log_joint(classes, {"tally": tally})
+    return jax.nn.logsumexp(log_joint, axis=1).sum() + common
+
+
+@jax.jit
+@jax.value_and_grad
+def dense(classes, trials, successes):
+    return jax.nn.logsumexp(classes.log_joint(trials, successes), axis=1).sum()
+
+
+@settings(derandomize=True, deadline=None, max_examples=15)
+@given(st.integers(0, 999), st.sampled_from([0, 1, 5, 30, 200]))
+def test_the_sparse_likelihood_is_the_declared_one(seed, most):
+    classes, trials, successes = random_case(seed, most)
+    tally = jax.tree.map(lambda leaf: leaf[0], tally_blocks(trials[None], successes[None]))
+    (value, gradient), declared = sparse(classes, tally), dense(classes, trials, successes)
+    exact = special.logsumexp(by_scipy(classes, trials, successes), axis=1).sum()
+    assert (value, declared[0]) == pytest.approx((exact, exact), rel=1e-5, abs=1e-3)
+    for ours, theirs in zip(gradient, declared[1], strict=True):
+        assert np.asarray(ours) == pytest.approx(np.asarray(theirs), rel=2e-3, abs=2e-2)
+
+
+def test_a_users_moments_and_draws_match_the_closed_form():
+    classes, trials, successes = random_case(0, 5)
+    odds = special.softmax(by_scipy(classes, trials, successes), axis=1)[..., None]
+    a = classes.concentration * classes.rates + successes[:, None]
+    b = classes.concentration * (1 - classes.rates) + (trials - successes)[:, None]
+    means, variances = stats.beta.stats(a, b)
+    mean = (odds * means).sum(axis=1)
+    deviations = means - mean[:, None]
+    covariance = np.einsum("uk,uka,ukb->uab", odds[..., 0], deviations, deviations)
+    covariance += (odds * variances).sum(axis=1)[..., None] * np.eye(4)
+    variance = np.einsum("uaa->ua", covariance)
+
+    belief = ClassBelief(jax.tree.map(lambda part: part[None], classes), trials, successes)
+    assert belief.mean == pytest.approx(mean, abs=1e-4)
+    assert belief.variance() == pytest.approx(variance, abs=1e-4)
+    assert belief.covariance() == pytest.approx(covariance, abs=1e-4)
+    draws = belief.draws(2000, np.random.default_rng(0))
+    assert (np.abs(draws.mean(axis=0) - mean) < 4.5 * np.sqrt(variance / 2000)).all()
