@@ -1,3 +1,7 @@
-"""From beliefs and past data to priors."""
+"""Beliefs and past data to priors."""
 
-__all__: list[str] = []
+from bayes_collab.elicitation.eliciting import elicit
+from bayes_collab.elicitation.result import Elicitation, ElicitationWarning
+from bayes_collab.elicitation.statements import HardToReach, PickUp, Routine
+
+__all__ = ["Elicitation", "ElicitationWarning", "HardToReach", "PickUp", "Routine", "elicit"]

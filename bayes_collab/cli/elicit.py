@@ -1,0 +1,128 @@
+"""`bayes-collab elicit`: a model file from statements, and from an earlier programme's log."""
+
+import warnings
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from bayes_collab.cli.fit_options import fit_keywords, fit_options, model_files
+from bayes_collab.cli.log_options import log_options
+from bayes_collab.cli.outputs import require_output
+from bayes_collab.errors import InputError
+
+if TYPE_CHECKING:
+    from bayes_collab.elicitation import Elicitation
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+def _statement(flag: str, metavar: str, text: str) -> Any:
+    return click.option(flag, multiple=True, metavar=metavar, help=text)
+
+
+@click.command()
+@click.argument("file", required=False, type=_FILE)
+@click.option(
+    "--arms", metavar="A,B,...", help="By default the log's, the model's or the day's slots."
+)
+@_statement("--pickup", "[ARMS=]LOW..HIGH", "The population's rate, such as evening=30%..60%.")
+@_statement("--person", "[ARMS=]LOW..HIGH", "The rate of one person picked at random.")
+@click.option("--sure", default="90%", show_default=True, help="The chance of those intervals.")
+@_statement("--hard-to-reach", "SHARE", "The share of people who answer under 10% of calls.")
+@_statement("--routine", "ARMS=SHARE", "The share who answer twice as often in those arms.")
+@click.option("--past", multiple=True, metavar="LOG", help="An earlier programme's log.")
+@click.option("--strength", type=float, metavar="PEOPLE", help="Its worth. By default 100 people.")
+@click.option("--roster", type=_FILE, help="Everyone, where a group has a prior of its own.")
+@click.option("--closest", is_flag=True, help="Write the nearest prior if a statement is missed.")
+@click.option("--out", type=_FILE, help="The model file to write, such as model.toml.")
+@click.option("--plot", type=_FILE, help="Draw what the prior implies, as PNG, SVG or PDF.")
+@partial(fit_options, without=("goal",))
+@log_options
+def elicit(
+    file: Path | None,
+    arms: str | None,
+    past: tuple[str, ...],
+    strength: float | None,
+    roster: Path | None,
+    closest: bool,
+    out: Path | None,
+    plot: Path | None,
+    fitting: dict[str, Any],
+    reading: dict[str, Any],
+    **flags: Any,
+) -> None:
+    """Turn beliefs, or an earlier programme's log, into a prior, and show what it implies.
+
+    Statements come from the flags, which may repeat, and from a TOML FILE. ARMS is one arm, or
+    several with commas between. The prior starts from that of --model.
+
+    \b
+    bayes-collab elicit --arms morning,noon,evening --pickup evening=30%..60% \\
+        --hard-to-reach 25% --out model.toml
+    """
+    inputs = [str(path) for path in (file, roster, *past, *model_files(fitting)) if path]
+    require_output(out, (".toml",), inputs)
+    require_output(plot, (".png", ".svg", ".pdf"), inputs)
+
+    from bayes_collab import elicitation
+    from bayes_collab.cli.statement_input import from_file, from_flags
+    from bayes_collab.data.roster import read_roster
+
+    listed, statements = from_file(file) if file else (None, [])
+    statements += from_flags(**flags)
+    if arms is not None:
+        listed = [arm.strip() for arm in arms.split(",")]
+    users, keywords = read_roster(roster) if roster else None, fit_keywords(fitting)
+    posterior = _fitted(past, strength, reading, keywords) if past else None
+    if listed is None:
+        listed = posterior._arms.tolist() if posterior else _usual_arms(keywords["model"], reading)
+    options = {"past": posterior, "strength": strength, "users": users, "seed": keywords["seed"]}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", elicitation.ElicitationWarning)  # printed below
+        prior = elicitation.elicit(listed, statements, model=keywords["model"], **options)
+    click.echo(prior)
+    if prior.problems and not closest:
+        raise InputError("a statement is missed, so nothing was written. --closest overrides this")
+    _write(prior, keywords, out, plot)
+
+
+def _usual_arms(model: Any, reading: dict[str, Any]) -> list[str]:
+    """The arms that the model names, or else the slots that a log's times would fall in."""
+    from bayes_collab.data.slots import Slots
+
+    tables = [prior for prior in model._settings().values() if isinstance(prior, dict)]
+    named = max((table.get("arms", []) for table in tables), key=len, default=[])
+    if named and not (reading["slot_edges"] or reading["split_weekend"]):
+        return named
+    return Slots.of(reading["slot_edges"], reading["split_weekend"]).labels
+
+
+def _fitted(
+    logs: tuple[str, ...], strength: float | None, reading: dict[str, Any], keywords: dict[str, Any]
+) -> Any:
+    from bayes_collab.data.streaming import count_logs
+    from bayes_collab.elicitation.learning import fit_earlier
+
+    counts, summary, _ = count_logs(logs, **reading)
+    click.echo(f"{summary}\n")
+    posterior = fit_earlier(counts, strength, progress=True, **keywords)
+    click.echo(f"{posterior.verdict}\n")
+    return posterior
+
+
+def _write(
+    prior: "Elicitation", keywords: dict[str, Any], out: Path | None, plot: Path | None
+) -> None:
+    from bayes_collab.data.atomic import replacing
+    from bayes_collab.reports.prior_plots import plot_prior
+    from bayes_collab.storage.model_file import save_model
+
+    if plot:
+        with replacing(plot) as picture:
+            plot_prior(prior).savefig(picture, format=plot.suffix[1:].lower(), dpi=110)
+    if out:
+        sampler, gate = keywords["sampler"], keywords["gate"]
+        save_model(out, prior.model, sampler=sampler, gate=gate, comment=str(prior))
+    click.echo(f"\nWrote {out}." if out else "\nAdd --out model.toml to keep this prior.")

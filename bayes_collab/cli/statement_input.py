@@ -1,0 +1,109 @@
+"""Statements for `elicit`, from its flags and from a TOML file."""
+
+import dataclasses
+import tomllib
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from bayes_collab.data.ids import as_ids
+from bayes_collab.data.roster import read_roster
+from bayes_collab.elicitation.statements import HardToReach, PickUp, Routine, Statement
+from bayes_collab.errors import InputError
+from bayes_collab.storage.settings import require_known
+
+_TABLES: dict[str, Any] = {"pickup": PickUp, "hard_to_reach": HardToReach, "routine": Routine}
+
+
+def from_flags(
+    pickup: Iterable[str],
+    person: Iterable[str],
+    sure: str,
+    hard_to_reach: Iterable[str],
+    routine: Iterable[str],
+) -> list[Statement]:
+    (chance,) = _parsed("--sure", [sure], _chance)
+
+    def interval(text: str, of: str) -> PickUp:
+        arms, ends = _split(text)
+        low, dots, high = ends.partition("..")
+        if not dots:
+            raise InputError("write an interval as 30%..60%")
+        return PickUp(arms, low=_chance(low), high=_chance(high), sure=chance, of=of)
+
+    def habit(text: str) -> Routine:
+        arms, share = _split(text)
+        if arms is None:
+            raise InputError("name the routine's arms, as in morning=30%")
+        return Routine(arms, share=_chance(share))
+
+    return [
+        *_parsed("--pickup", pickup, lambda text: interval(text, "population")),
+        *_parsed("--person", person, lambda text: interval(text, "person")),
+        *_parsed("--hard-to-reach", hard_to_reach, lambda text: HardToReach(_chance(text))),
+        *_parsed("--routine", routine, habit),
+    ]
+
+
+def from_file(path: Path) -> tuple[list[str] | None, list[Statement]]:
+    """The file's arms, if it lists them, and its statements. Ids are text, as in a log."""
+    try:
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        require_known(document, ("arms", *_TABLES))
+        arms = _as_text(document.pop("arms"), "arm") if "arms" in document else None
+        return arms, [
+            _statement(name, number, table, path.parent)
+            for name, tables in document.items()
+            for number, table in enumerate(tables if isinstance(tables, list) else [tables], 1)
+        ]
+    except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
+        raise InputError(f"{path} is not valid TOML in UTF-8: {error}") from None
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _statement(name: str, number: int, table: Any, folder: Path) -> Statement:
+    if not isinstance(table, dict):
+        raise InputError(f"{name} must be a table, headed [[{name}]], not {table!r}")
+    fields = dataclasses.fields(_TABLES[name])
+    try:
+        require_known(table, [field.name for field in fields])
+        for field in fields:
+            if field.default is dataclasses.MISSING and field.name not in table:
+                raise InputError(f"{field.name} is missing")
+        if isinstance(table.get("users"), str):
+            table["users"] = read_roster(folder / table["users"]).tolist()
+        ids = {key: _as_text(table[key], key[:-1]) for key in ("arms", "users") if key in table}
+        return _TABLES[name](**table | ids)
+    except InputError as error:
+        raise InputError(f"[[{name}]] number {number}: {error}") from None
+
+
+def _as_text(ids: Any, role: str) -> list[str]:
+    return list(map(str, as_ids(ids if isinstance(ids, list) else [ids], role)))
+
+
+def _parsed(flag: str, texts: Iterable[str], parse: Callable[[str], Any]) -> list[Any]:
+    results = []
+    for text in texts:
+        try:
+            results.append(parse(text))
+        except InputError as error:
+            raise InputError(f"{flag} {text}: {error}") from None
+    return results
+
+
+def _split(text: str) -> tuple[list[str] | None, str]:
+    arms, equals, rest = text.rpartition("=")
+    return [arm.strip() for arm in arms.split(",")] if equals else None, rest
+
+
+def _chance(text: str) -> float:
+    text = text.strip()
+    try:
+        value = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        value = -1
+    if not 0 <= value <= 1:
+        raise InputError(f"{text!r} is not a chance, such as 30% or 0.3")
+    return value

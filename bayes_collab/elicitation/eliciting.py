@@ -1,0 +1,112 @@
+"""From statements, and from an earlier programme's log, to a model with priors."""
+
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import pandas as pd
+
+from bayes_collab.data.counts import Counts
+from bayes_collab.data.ids import Id, as_distinct_ids, as_ids
+from bayes_collab.data.limits import require_size
+from bayes_collab.elicitation.archetypes import ClusterFamily, LowRankFamily
+from bayes_collab.elicitation.family import Family
+from bayes_collab.elicitation.hierarchical import HierarchicalFamily
+from bayes_collab.elicitation.learning import fit_earlier, learnt
+from bayes_collab.elicitation.matching import match, problems
+from bayes_collab.elicitation.result import Elicitation, ElicitationWarning
+from bayes_collab.elicitation.statements import Statement
+from bayes_collab.errors import InputError, require_whole
+from bayes_collab.inference.posterior import Posterior
+from bayes_collab.models.cluster import ClusterMixture
+from bayes_collab.models.hierarchical import HierarchicalMixture
+from bayes_collab.models.low_rank import LowRankMixture
+
+_FAMILIES: dict[type, type[Family]] = {
+    HierarchicalMixture: HierarchicalFamily,
+    LowRankMixture: LowRankFamily,
+    ClusterMixture: ClusterFamily,
+}
+
+
+def elicit(
+    arms: Iterable[Id],
+    statements: Iterable[Statement] = (),
+    *,
+    model: Any = None,
+    past: pd.DataFrame | Posterior | None = None,
+    strength: float | None = None,
+    users: Iterable[Id] | None = None,
+    seed: int = 0,
+) -> Elicitation:
+    """The prior nearest to `model`'s that meets `statements`, each to within 0.01.
+
+    If they conflict or cannot be met, this warns and returns the nearest prior found. With no
+    statements it shows what `model` implies. The default model is HierarchicalMixture.
+
+    `past` is an earlier programme's log, or a Posterior from one, which brings its own model. The
+    prior then starts from what `strength` of its people would have taught: by default 100.
+
+    `users` lists everyone, and is needed only to combine a group's prior with others' shares.
+
+    >>> from bayes_collab.elicitation import PickUp
+    >>> prior = elicit(["morning", "evening"], [PickUp("evening", low=0.3, high=0.6)])
+    >>> prior.implied.loc["evening", ["low", "high"]].round(2).tolist()
+    [0.3, 0.6]
+    """
+    require_whole("seed", seed, 0)
+    arms = as_distinct_ids(arms, "arm")
+    if not len(arms):
+        raise InputError("there must be at least one arm")
+    require_size(0, len(arms))
+    said = _checked(statements)
+    everyone = None if users is None else as_ids(users, "user").unique()
+    if isinstance(past, Posterior):
+        if model is not None and model != past._recipe.model:
+            raise InputError("past was fitted with another model. Leave model out, or give a log")
+        model = past._recipe.model
+    family, origin = _family(HierarchicalMixture() if model is None else model, arms), None
+    if past is not None:
+        family.agenda(said, everyone)  # refuses a mistake before the slow part
+        posterior = _posterior(past, family, strength, seed)
+        start, origin = learnt(_family(family.model, posterior._arms), posterior, strength)
+        family = _family(start, arms)
+    elif strength is not None:
+        raise InputError("strength says how much to trust an earlier log, but none was given")
+    found = match(family, said, everyone, seed)
+    messages = problems(family, found, seed)
+    if messages:
+        warnings.warn(" ".join(messages), ElicitationWarning, stacklevel=2)
+    return Elicitation(family.built(found.priors), found, messages, origin)
+
+
+def _checked(statements: Any) -> list[Statement]:
+    is_many = isinstance(statements, Iterable) and not isinstance(statements, str)
+    listed = list(statements) if is_many else [statements]
+    for statement in listed:
+        if not isinstance(statement, Statement):
+            raise InputError(f"a statement is a PickUp, HardToReach or Routine, not {statement!r}")
+    return list(dict.fromkeys(listed))
+
+
+def _family(model: Any, arms: pd.Index) -> Family:
+    if type(model) not in _FAMILIES:
+        known = ", ".join(f"{kind.__name__}()" for kind in _FAMILIES)
+        raise InputError(f"elicitation knows the priors of {known}, and not of {model!r}")
+    return _FAMILIES[type(model)](model, arms)
+
+
+def _posterior(past: Any, family: Family, strength: float | None, seed: int) -> Posterior:
+    if isinstance(past, Posterior):
+        _require_shared_arm(past._arms, family.arms)
+        return past
+    counts = Counts.of(past)
+    _require_shared_arm(counts.arms, family.arms)
+    return fit_earlier(counts, strength, model=family.model, seed=seed)
+
+
+def _require_shared_arm(earlier: pd.Index, arms: pd.Index) -> None:
+    if not earlier.isin(arms).any():
+        raise InputError(
+            f"the earlier log's arms are {earlier.tolist()}, and none is among {arms.tolist()}"
+        )
