@@ -13,7 +13,7 @@ from scipy.special import gammaln
 from bayes_collab.data.counts import Counts
 from bayes_collab.inference.class_rates import ClassRates, class_log_joint, take_draws
 from bayes_collab.inference.drawn_rates import DrawnRates
-from bayes_collab.models.distributions import inside, log_rising
+from bayes_collab.models.distributions import inside
 
 _BLOCK_VALUES = 2**21
 
@@ -124,7 +124,7 @@ def _given_other_cells(classes: Any, own: Counts) -> np.ndarray:
         result[:, rows, column] = whole[:, rows] - _log_sum(others)
         if classes.concentration is not None:  # the term that all classes share
             kappa = classes.concentration[:, None].astype(float)
-            result[:, rows, column] -= log_rising(kappa, trials.T, np)
+            result[:, rows, column] -= gammaln(kappa + trials.T) - gammaln(kappa)
     return result + _log_choose(own)
 
 

@@ -24,7 +24,8 @@ _MOST_REPLICATIONS = 4000
 _DEGREE = 4
 _NULL_RUNS = 50_000
 _CORRELATED = 0.2
-# By the degree of the largest departure, and then by whether it is positive.
+_LARGE = 0.6
+# By the degree of the departure, and then by whether it is positive.
 _FAULTS = {0: ("too high", "too low"), 1: ("too wide", "too narrow")}
 
 
@@ -173,5 +174,6 @@ def _conclusion(ranks: pd.DataFrame, top: int, correlation: pd.Series, alpha: fl
 
 
 def _fault(scores: np.ndarray) -> str:
-    degree = int(np.abs(scores).argmax())
+    # Ranks piled at one end raise every degree's score, so the lowest large one is the cause.
+    degree = int((np.abs(scores) >= _LARGE * np.abs(scores).max()).argmax())
     return _FAULTS[degree][int(scores[degree] > 0)] if degree in _FAULTS else "of the wrong shape"
