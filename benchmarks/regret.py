@@ -1,15 +1,20 @@
 """Our defaults against every rival. Needs the `rivals` extra, unless --no-libraries is given.
 
-python -m benchmarks.regret DATA_FOLDER [--only table away textbook]
+python -m benchmarks.regret DATA_FOLDER [--only table away textbook] [--quick]
+
+--quick swaps our default sampler and gate for one short chain and no gate, at a twentieth of the
+cost. It shows what the model and the exploration earn, and says nothing of convergence.
 """
 
 import argparse
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+import bayes_collab as bc
 from bayes_collab.evaluation import simulate
 from bayes_collab.reports.curves import plot_regret
 from benchmarks.common import IMAGES, REAL, mean_and_error, parser_for, per_seed, print_table, ratio
@@ -25,6 +30,20 @@ AWAY = {
 }
 
 
+class NoGate(bc.Gate):
+    def check(self, *_: object, **__: object) -> bc.Verdict:
+        return bc.Verdict(passed=True)
+
+
+def ours(options: argparse.Namespace) -> dict[str, Any]:
+    quick = {"sampler": bc.Gibbs(chains=1, warmup=50, draws=24), "gate": NoGate()}
+    return {OURS: partial(bc.ThompsonSampling, **quick if options.quick else {})}
+
+
+def gate_share(passed: pd.DataFrame | pd.Series, options: argparse.Namespace) -> str:
+    return "no gate" if options.quick else f"{np.mean(passed):.0%}"
+
+
 def against_the_best(regrets: pd.DataFrame) -> tuple[str, float, float]:
     """From one problem's seeds x policies."""
     best = regrets.drop(columns=OURS).mean().idxmin()
@@ -34,7 +53,7 @@ def against_the_best(regrets: pd.DataFrame) -> tuple[str, float, float]:
 def table(options: argparse.Namespace) -> None:
     problems = {name: name for name in SYNTHETIC}
     problems |= {name: options.data / f"{name}_matrix.csv" for name in REAL}
-    policies = {OURS: "thompson", **RULES, "Phased MC": "phased-mc", "REAL-Bandit": "real"}
+    policies = {**ours(options), **RULES, "Phased MC": "phased-mc", "REAL-Bandit": "real"}
     policies |= LIBRARIES if options.libraries else {}
     result = simulate(problems, policies, seeds=options.seeds, folder=options.runs, progress=True)
     regrets, passed, seconds = (
@@ -51,7 +70,9 @@ def table(options: argparse.Namespace) -> None:
     ]
     rows.append(["Best rival", *best, ""])
     rows.append(["Ours / best", *map("{:.2f} ± {:.2f}".format, ratios, errors), ""])
-    rows.append(["Gate passed", *(f"{passed[name, OURS].mean():.0%}" for name in problems), ""])
+    rows.append(
+        ["Gate passed", *(gate_share(passed[name, OURS], options) for name in problems), ""]
+    )
     print_table(["Policy", *problems, "CPU s a run"], rows)
     score = np.exp(np.log(ratios).mean())
     error = score * np.linalg.norm(np.divide(errors, ratios)) / len(ratios)
@@ -64,10 +85,10 @@ def away(options: argparse.Namespace) -> None:
     run = partial(simulate, seeds=options.seeds[:3], folder=options.runs, progress=True)
     rows = []
     for name, settings in AWAY.items():
-        runs = run(policies={OURS: "thompson", **RULES}, **settings).runs
+        runs = run(policies=ours(options) | RULES, **settings).runs
         best, value, error = against_the_best(per_seed(runs, "regret")[settings["problems"]])
-        passed = per_seed(runs, "gate_passed").mean(axis=None)
-        rows.append([name, best, f"{value:.2f} ± {error:.2f}", f"{passed:.0%}"])
+        passed = gate_share(per_seed(runs, "gate_passed"), options)
+        rows.append([name, best, f"{value:.2f} ± {error:.2f}", passed])
     print_table(["Setting", "Best rule", "Ours / best", "Gate passed"], rows)
 
 
@@ -83,6 +104,7 @@ def main() -> None:
     parser = parser_for(__doc__, "regret", 10, list(parts))
     parser.add_argument("data", type=Path, help="the folder of the real matrices")
     parser.add_argument("--libraries", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--quick", action="store_true")
     options = parser.parse_args()
     for name in options.only:
         parts[name](options)

@@ -16,7 +16,6 @@ from bayes_collab.reports.curves import plot_regret
 from benchmarks.common import IMAGES, REAL, mean_and_error, parser_for, per_seed, print_table, ratio
 
 WEEKS = 16
-SWEEP_ROUNDS = 12
 NEAR_ZERO = [[1.0]] * 3 + [[0.05]] * 2
 RIVALS = {"Random": "uniform", "Phased MC": "phased-mc"}
 MORE_RIVALS = RIVALS | {"AltMin": "altmin", "LATTICE": "lattice", "UCB": "ucb:width=1.414"}
@@ -27,11 +26,12 @@ Simulate = Callable[..., Simulation]
 
 
 def paper(rank: int, scheme: str = "full", alpha: Any = 1.0, goal: str = "pickup") -> Any:
-    """The paper's method: its model, SGLD and textbook Thompson sampling, behind our gate."""
+    """The paper's method: its model, one SGLD chain and textbook Thompson sampling, ungated."""
     return partial(
         bc.ThompsonSampling,
         model=bc.LowRankMixture(rank, alpha=alpha),
-        sampler=bc.SGLD(scheme=scheme, draws=100),
+        sampler=bc.SGLD(scheme=scheme, chains=1, warmup=80, draws=64),
+        gate=bc.Gate(extensions=0, on_fail="warn"),
         exploration=1.0,
         goal=goal,
     )
@@ -62,7 +62,6 @@ def regret(run: Simulate) -> Iterator[Row]:
     ]
     for result in results:
         yield from levels(result, "regret")
-        yield from levels(result, "gate_passed", digits=2)
     yield from change(results[0], "regret", "all", "Full SGLD", "Phased MC")
     yield from change(results[1], "regret", "all", "Full SGLD", "LATTICE")
     for rival in ("Phased MC", "AltMin"):
@@ -79,7 +78,6 @@ def attempts(run: Simulate) -> Iterator[Row]:
         ["calls", "calls7"], policies, rounds=WEEKS, attempts=9, users=1100, cohorts={10: 100}
     )
     yield from levels(result, "attempts", "middle", 2)
-    yield from levels(result, "gate_passed", digits=2)
     for rival in RIVALS:
         yield from change(result, "attempts", "middle", "Full SGLD", rival)
         yield from change(result, "drop_offs", "all", "Full SGLD", rival)
@@ -88,15 +86,13 @@ def attempts(run: Simulate) -> Iterator[Row]:
 
 def engagement(run: Simulate) -> Iterator[Row]:
     policies = {"Full SGLD": paper(5, goal="engagement"), "Phased MC": on_engagement("phased-mc")}
-    result = run("engagement", policies, rounds=SWEEP_ROUNDS, attempts=9, goal="engagement")
+    result = run("engagement", policies, rounds=WEEKS, attempts=9, goal="engagement")
     yield from change(result, "attempts", "middle", "Full SGLD", "Phased MC")
-    yield from levels(result, "gate_passed", digits=2)
 
 
 def ranks(run: Simulate) -> Iterator[Row]:
-    result = run("calls", {f"rank {rank}": paper(rank) for rank in (2, 5, 8)}, rounds=SWEEP_ROUNDS)
+    result = run("calls", {f"rank {rank}": paper(rank) for rank in (2, 3, 5, 8)}, rounds=WEEKS)
     yield from levels(result, "regret")
-    yield from levels(result, "gate_passed", digits=2)
     yield from change(result, "regret", "all", "rank 8", "rank 5")
 
 

@@ -52,6 +52,12 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
     metavar="directed|NUMBER",
     help="By default directed. 1 is textbook Thompson sampling, and 0 is greedy.",
 )
+@click.option(
+    "--coordinator", metavar="HOST:PORT", help="On several machines: process 0's address."
+)
+@click.option("--processes", type=int, help="On several machines: how many there are.")
+@click.option("--process-id", type=int, help="On several machines: which this is, from 0.")
+@click.option("--listen", metavar="HOST", help="On several machines: this one's own address.")
 @fit_options
 @log_options
 def plan(
@@ -75,6 +81,8 @@ def plan(
     require_output(job["out"], TABLE_SUFFIXES, inputs)
     require_output(job["report"], (".html", ".htm"), inputs)
 
+    team = {name: job.pop(name) for name in ("coordinator", "processes", "process_id", "listen")}
+
     from bayes_collab.storage import weekly
     from bayes_collab.storage.weekly_policy import ArmChanges
     from bayes_collab.storage.weekly_summary import summary
@@ -82,12 +90,26 @@ def plan(
     listed = None if arms is None else [arm.strip() for arm in arms.split(",")]
     flags = fitting if exploration is None else fitting | {"exploration": exploration}
     job |= {"arms": ArmChanges(listed, add_arm, retire_arm), "configure": partial(_keywords, flags)}
-    week = weekly.run(weekly.Job(**job, progress=True))
+    if (week := _run(weekly.Job(**job, progress=True), team)) is None:
+        return
     click.echo(summary(week))
     if week.report_error:
         click.echo(f"Warning: the plan was written, but no report: {week.report_error}", err=True)
     if week.verdict is not None and not week.verdict.passed:
         click.get_current_context().exit(GATE_FAILED)
+
+
+def _run(job: Any, team: dict[str, Any]) -> Any:
+    if all(value is None for value in team.values()):
+        from bayes_collab.storage import weekly
+
+        return weekly.run(job)
+    if None in (team["coordinator"], team["processes"], team["process_id"]):
+        raise InputError("several machines need all of --coordinator, --processes and --process-id")
+    from bayes_collab.samplers.joining import Team
+    from bayes_collab.storage import weekly_team
+
+    return weekly_team.run(job, Team(**team))
 
 
 def _keywords(flags: dict[str, Any], kind: str, saved: dict[str, Any]) -> dict[str, Any]:

@@ -101,7 +101,7 @@ class Recipe:
         warm: WarmStart | None = None,
         progress: bool = False,
     ) -> tuple[Posterior, WarmStart | None]:
-        """Also where the next round's chains start: afresh after a failure, as one may be trapped."""
+        """Also where the next chains start: afresh after a failure, as one may be trapped."""
         model, table = self.lined_up(counts.arms), side_by_side(counts, self.goal)
         posterior = partial(Posterior, self, model, counts.arms, table)
         if not table.trials.any():

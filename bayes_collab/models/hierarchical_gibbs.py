@@ -16,7 +16,7 @@ from bayes_collab.models.distributions import log_gamma_draw
 from bayes_collab.models.moves import blended, covariance_root, hamiltonian_move
 from bayes_collab.models.protocol import Density, Position, Sites
 
-_LEAPS = 8
+_LEAPS = 12
 
 
 class Tuning(NamedTuple):

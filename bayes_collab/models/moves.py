@@ -1,12 +1,13 @@
 """A Metropolis-corrected Hamiltonian move, for conditionals that have no closed form."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-_TARGET_ACCEPTANCE = 0.75
+# High, because tuning flatters a step: its metric was fitted to where the chain then was.
+_TARGET_ACCEPTANCE = 0.8
 
 
 class Move(NamedTuple):
@@ -61,9 +62,9 @@ def hamiltonian_move(
     return Move(jnp.where(uniform[1] < acceptance, proposal, point), acceptance)
 
 
-def blended(earlier: jax.Array, latest: jax.Array) -> jax.Array:
+def blended(earlier: jax.Array, latest: jax.Array, weight: Any = 0.5) -> jax.Array:
     """A running estimate of a precision. `earlier` is all zeros at first."""
-    return jnp.where(earlier.any(), (earlier + latest) / 2, latest)
+    return jnp.where(earlier.any(), earlier + weight * (latest - earlier), latest)
 
 
 def covariance_root(precision: jax.Array) -> jax.Array:

@@ -51,8 +51,8 @@ class ContextualThompson(FeaturePolicy[_Learnt]):
     """Rewards are linear in the features, and the arms' coefficients have rank `rank`.
 
     The priors expect features of about unit size, and rewards that move by about `scale` with each.
-    Every `choose` samples with `sampler` and checks the log likelihood, the noise variance and cells
-    of the coefficients with `gate`. The fallback is linear Thompson sampling, which needs no MCMC.
+    Every `choose` samples with `sampler` and checks the log likelihood, the noise variance and
+    cells of the coefficients with `gate`. The fallback is linear Thompson sampling.
     """
 
     def __init__(

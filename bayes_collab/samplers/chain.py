@@ -11,6 +11,7 @@ from bayes_collab.models.protocol import Position
 from bayes_collab.samplers import machines
 from bayes_collab.samplers.blocks import Layout
 from bayes_collab.samplers.programs import Chunk, Programs
+from bayes_collab.samplers.protocol import RETUNE_GAP
 from bayes_collab.samplers.target import Target
 from bayes_collab.samplers.warmup import Window
 
@@ -44,7 +45,7 @@ class Chain:
         self._most_kept = max(2 * _FEWEST_KEPT, _KEPT_VALUES // max(1, chains * values))
         self._chunks: list[Chunk] = []
         self._kept: list[Arrays] = []
-        self._drawn, self.stride, self._chain_count = 0, 1, chains
+        self._drawn, self._retuned, self.stride, self._chain_count = 0, 0, 1, chains
 
     def can_resume(self, warm: WarmStart) -> bool:
         """Not once arms were added, or the model or the number of chains has changed."""
@@ -83,6 +84,9 @@ class Chain:
 
     def sample(self, draws: int, tick: Callable[[int], None]) -> None:
         for size in self._sizes(draws):
+            if self._programs.retunes_while_sampling and self._drawn - self._retuned >= RETUNE_GAP:
+                self.state, _ = self._programs.retune(self._target, self.state)
+                self._retuned = self._drawn
             self._keep(machines.fetched(self._advance(size, 0)), size)
             tick(size)
 

@@ -16,7 +16,7 @@ class Gibbs(Sampler):
     """Exact, and the fastest sampler for the package's own models. A draw may be several sweeps."""
 
     warmup: int = 150
-    draws: int = 125
+    draws: int = 150
 
     def _require_support(self, model: Model) -> None:
         _conditionals(model)

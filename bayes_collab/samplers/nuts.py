@@ -27,7 +27,7 @@ class NUTS(Sampler):
     """Exact, and the reference for the others. Raise `target_accept` if transitions diverge."""
 
     warmup: int = 200
-    draws: int = 300
+    draws: int = 200
     target_accept: float = 0.85
 
     def __post_init__(self) -> None:

@@ -43,6 +43,7 @@ class Programs(NamedTuple):
     retune: Callable[..., Retuned]
     advance: Callable[..., tuple[State, Moments, Chunk]]
     chunk: int
+    retunes_while_sampling: bool
 
     @classmethod
     def of(cls, sampler: Sampler, target: Target) -> "Programs":
@@ -59,7 +60,7 @@ class Programs(NamedTuple):
             yield lowered(partial(_start, kernel), target, seed)
 
         advance, retune, start = compiled(kernel, target, trace)
-        return cls(start, retune, advance, chunk)
+        return cls(start, retune, advance, chunk, sampler._retunes_while_sampling)
 
 
 def _start(kernel: Sampler, target: Target, seed: jax.Array) -> tuple[State, Moments]:

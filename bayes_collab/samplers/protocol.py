@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 
@@ -10,6 +10,7 @@ from bayes_collab.errors import require_whole
 from bayes_collab.models.protocol import Model, Position
 from bayes_collab.samplers.target import Target
 
+RETUNE_GAP = 25  # draws, for a sampler that goes on retuning after warm-up
 _MOST_CHAINS = 256
 _MOST_DRAWS = 1_000_000
 
@@ -29,6 +30,8 @@ class Sampler(ABC):
     chains: int = 4
     warmup: int
     draws: int
+
+    _retunes_while_sampling: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         require_whole("chains", self.chains, 1, _MOST_CHAINS)
@@ -54,4 +57,4 @@ class Sampler(ABC):
     def _step(
         self, target: Target, key: jax.Array, state: State, rate: jax.Array
     ) -> tuple[State, dict[str, jax.Array]]:
-        """One draw, and its sample statistics. Tuning adapts at `rate`, which is 0 after warm-up."""
+        """One draw, and its statistics. Tuning adapts at `rate`, which is 0 after warm-up."""

@@ -14,7 +14,7 @@ from bayes_collab.samplers.chain import Arrays, Chain, WarmStart, stacked
 from bayes_collab.samplers.programs import Programs
 from bayes_collab.samplers.protocol import Sampler
 from bayes_collab.samplers.target import Observation, Target
-from bayes_collab.samplers.warmup import cold_windows, warm_windows
+from bayes_collab.samplers.warmup import Window, cold_windows, warm_windows
 
 
 class Draws(NamedTuple):
@@ -56,11 +56,17 @@ class Run:
             windows = warm_windows(sampler.warmup, 1 - warm.calls / max(calls, 1))
         else:
             windows = cold_windows(sampler.warmup, calls)
-        total = sum(window.draws for window in windows)
-        self._each("warming up", total, lambda chain, tick: chain.warm_up(windows, tick))
+        self._warm_up(windows)
+        self._interlude, self._has_sampled = warm_windows(sampler.warmup, 0), False
 
     def sample(self, draws: int) -> Draws:
-        """Add `draws` to each chain, and return all draws so far."""
+        """Add `draws` to each chain, and return all draws so far.
+
+        An extension begins with a short warm-up, since stale tuning is a common cause of failure.
+        """
+        if self._has_sampled:
+            self._warm_up(self._interlude)
+        self._has_sampled = True
         self._each("sampling", draws, lambda chain, tick: chain.sample(draws, tick))
         chunks = stacked([chain.history() for chain in self._chains])
         return Draws(*chunks, self._chains[0].stride, *self._moments())
@@ -72,6 +78,10 @@ class Run:
             for name, chains in ends.local.items()
         }
         return WarmStart(ends.shared, local, self._calls)
+
+    def _warm_up(self, windows: list[Window]) -> None:
+        total = sum(window.draws for window in windows)
+        self._each("warming up", total, lambda chain, tick: chain.warm_up(windows, tick))
 
     def _moments(self) -> tuple[np.ndarray | None, np.ndarray | None]:
         moments = [machines.fetched(chain.moments) for chain in self._chains]

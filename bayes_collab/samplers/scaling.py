@@ -1,6 +1,6 @@
-"""The preconditioner of the gradient samplers. It is learnt during warm-up, then held fixed."""
+"""The preconditioner of the gradient samplers."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,10 +24,10 @@ class Scaling(NamedTuple):
         zeros = jnp.zeros((size, size))
         return cls(jax.tree.map(jnp.ones_like, position.local), zeros, zeros)
 
-    def retuned(self, target: Target, position: Position) -> "Scaling":
+    def retuned(self, target: Target, position: Position, weight: Any = 0.5) -> "Scaling":
         if not self.precision.size:
             return self
-        precision = blended(self.precision, target.curvature(position))
+        precision = blended(self.precision, target.curvature(position), weight)
         return Scaling(self.local, precision, covariance_root(precision))
 
 

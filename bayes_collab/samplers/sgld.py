@@ -7,7 +7,7 @@ of the spread at no cost, and so allows far larger steps.
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from jax.flatten_util import ravel_pytree
 
 from bayes_collab.errors import require_number, require_one_of, require_whole
 from bayes_collab.models.protocol import Block, Position, Sites
-from bayes_collab.samplers.protocol import Sampler, State
+from bayes_collab.samplers.protocol import RETUNE_GAP, Sampler, State
 from bayes_collab.samplers.scaling import Scaling, learnt
 from bayes_collab.samplers.target import Target, take_block
 
@@ -25,6 +25,7 @@ _LONGEST_DRIFT = 3.0  # in posterior sds, or 1 if that is longer; it binds only 
 class Tuning(NamedTuple):
     scaling: Scaling
     noise: Position  # the last step's draws, with the shared ones flattened
+    draws: jax.Array  # since warm-up
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +42,10 @@ class SGLD(Sampler):
     step: float = 0.8
     passes: int = 8
 
+    # No rejection guards a step, so a preconditioner that suits only where warm-up ended would
+    # make steps unstable elsewhere. It follows the mean curvature, and so changes less and less.
+    _retunes_while_sampling: ClassVar[bool] = True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         require_one_of("scheme", self.scheme, ("full", "alternating"))
@@ -49,10 +54,12 @@ class SGLD(Sampler):
 
     def _init(self, target: Target, position: Position) -> Tuning:
         noise = Position(ravel_pytree(position.shared)[0], position.local)
-        return Tuning(Scaling.start(position), jax.tree.map(jnp.zeros_like, noise))
+        return Tuning(Scaling.start(position), jax.tree.map(jnp.zeros_like, noise), jnp.zeros(()))
 
     def _retune(self, target: Target, state: State) -> Tuning:
-        return state.tuning._replace(scaling=state.tuning.scaling.retuned(target, state.position))
+        scaling, _, draws = state.tuning
+        weight = 1 / (2 + draws / RETUNE_GAP)
+        return state.tuning._replace(scaling=scaling.retuned(target, state.position, weight))
 
     def _step(
         self, target: Target, key: jax.Array, state: State, rate: jax.Array
@@ -64,7 +71,8 @@ class SGLD(Sampler):
         def advance(index: jax.Array, state: State) -> State:
             return move(target, jax.random.fold_in(key, index), state, rate / 32, index % blocks)
 
-        return jax.lax.fori_loop(0, self.passes * blocks, advance, state), {}
+        position, tuning = jax.lax.fori_loop(0, self.passes * blocks, advance, state)
+        return State(position, tuning._replace(draws=tuning.draws + (rate == 0))), {}
 
     def _full_step(
         self, target: Target, key: jax.Array, state: State, rate: jax.Array, index: jax.Array
@@ -110,7 +118,7 @@ class SGLD(Sampler):
     def _move_shared(
         self, target: Target, key: jax.Array, state: State, users: tuple, by_users: Any, step: float
     ) -> State:
-        scaling, noise = state.tuning
+        scaling, noise, draws = state.tuning
         point, unravel = ravel_pytree(state.position.shared)
         by_prior = jax.grad(target.log_prior)(state.position.shared)
         gradient = ravel_pytree(by_prior)[0] + ravel_pytree(by_users)[0]
@@ -121,7 +129,7 @@ class SGLD(Sampler):
         fresh = jax.random.normal(jax.random.fold_in(key, 2**31 - 1), point.shape)
         point += drift + self._shake(step, noise.shared, fresh) @ scaling.root
         local, precision, local_noise = users
-        tuning = Tuning(scaling._replace(local=precision), Position(fresh, local_noise))
+        tuning = Tuning(scaling._replace(local=precision), Position(fresh, local_noise), draws)
         return State(Position(unravel(point), local), tuning)
 
     def _shake(self, step: float, last: jax.Array, fresh: jax.Array) -> jax.Array:

@@ -15,6 +15,8 @@ from bayes_collab.samplers.blocks import Layout
 
 # Where the log density is almost flat, as in an exponential tail, steps stay on a prior's scale.
 LEAST_CURVATURE = 0.25
+# Ridges bend, so a direction that is flat at one point may be steep at the next.
+DIAGONAL_SHARE = 0.05
 
 
 class Observation(NamedTuple):
@@ -135,7 +137,8 @@ class Target:
             lambda row: jax.jvp(gradient, (point,), (row,))[1], jnp.eye(len(point))
         )
         values, vectors = jnp.linalg.eigh(jnp.nan_to_num(hessian))
-        return vectors * jnp.maximum(jnp.abs(values), LEAST_CURVATURE) @ vectors.T
+        precision = vectors * jnp.maximum(jnp.abs(values), LEAST_CURVATURE) @ vectors.T
+        return precision + DIAGONAL_SHARE * jnp.diag(jnp.diag(precision))
 
     def start(self, key: jax.Array) -> Position:
         """A uniform point near the origin, as in Stan and NumPyro, so that chains start apart."""

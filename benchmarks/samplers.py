@@ -1,0 +1,104 @@
+"""Agreement and speed of the samplers on LowRankMixture: 1,000 users, 20 arms, 35,000 pulls.
+
+python -m benchmarks.samplers [--only agreement cores]
+
+The data are synthetic: `mixture` under the shrunk Beta rule. Nothing else should be running.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import time
+
+import jax
+import numpy as np
+from numpyro.infer import MCMC, NUTS
+
+import bayes_collab as bc
+from bayes_collab.data.counts import Counts
+from bayes_collab.evaluation import make_problem
+from bayes_collab.evaluation.loop import Schedule, run
+from bayes_collab.inference import arviz_bridge
+from bayes_collab.inference.fitting import monitored_cells
+from bayes_collab.policies.baselines import ShrunkBeta
+from benchmarks.common import print_table
+
+MODEL = bc.LowRankMixture(rank=4)
+SAMPLERS = {
+    "Gibbs": bc.Gibbs(),
+    "SGLD, full": bc.SGLD(),
+    "SGLD, alternating": bc.SGLD(scheme="alternating"),
+    "NUTS": bc.NUTS(),
+}
+
+
+def history() -> Counts:
+    policy = ShrunkBeta(range(20))
+    run(policy, make_problem("mixture"), Schedule(), 0)
+    return policy._counts
+
+
+def stock_nuts(counts: Counts) -> tuple[np.ndarray, np.ndarray, float, float]:
+    """Means, sds, the cells' 5th percentile of bulk ESS, and seconds with compiling."""
+    start = time.perf_counter()
+    settings = {"num_chains": 4, "chain_method": "vectorized", "progress_bar": False}
+    mcmc = MCMC(NUTS(MODEL), num_warmup=300, num_samples=500, **settings)
+    mcmc.run(jax.random.key(0), counts.trials, counts.successes)
+    theta = np.asarray(mcmc.get_samples(group_by_chain=True)["theta"])
+    seconds = time.perf_counter() - start
+    rows, arms = monitored_cells(counts.trials.shape, np.random.default_rng(0))
+    ess = np.quantile(arviz_bridge.ess(theta[:, :, rows, arms], "bulk"), 0.05)
+    return theta.mean(axis=(0, 1), dtype=float), theta.std(axis=(0, 1), dtype=float), ess, seconds
+
+
+def timed(counts: Counts, **options: object) -> tuple[bc.Posterior, float]:
+    start = time.perf_counter()
+    return bc.fit(counts, **options), time.perf_counter() - start
+
+
+def agreement() -> None:
+    counts = history()
+    mean, sd, stock_ess, stock_seconds = stock_nuts(counts)
+    stock_rate = stock_ess / stock_seconds
+    rows = [["Stock NumPyro NUTS", "", "", f"{stock_ess:.0f}", f"{stock_seconds:.1f}", "1", "", ""]]
+    for name, sampler in SAMPLERS.items():
+        posterior, first = timed(counts, model=MODEL, sampler=sampler)
+        ess = posterior.verdict.table.query("kind == 'cell'")["ess_bulk"].quantile(0.05)
+        again = timed(counts, model=MODEL, sampler=sampler)[1]
+        error = ((posterior.mean() - mean) ** 2).mean(axis=None) ** 0.5
+        speeds = (f"{x:.1f}" for s in (first, again) for x in (s, ess / s / stock_rate))
+        rows.append(
+            [name, f"{error:.4f}", f"{np.median(posterior.sd() / sd):.3f}", f"{ess:.0f}", *speeds]
+        )
+    header = ["Sampler", "RMS error", "Sd ratio", "ESS", "First fit, s", "x stock", "Next fit, s"]
+    print_table([*header, "x stock"], rows)
+
+
+def cores() -> None:
+    """Each count of cores gets a fresh process, since XLA sizes its threads once."""
+    program = "from benchmarks.samplers import time_on_these_cores as main; main()"
+    allowed = sorted(os.sched_getaffinity(0))
+    for count in (1, 2):
+        pinned = ["taskset", "-c", ",".join(map(str, allowed[:count]))]
+        subprocess.run([*pinned, sys.executable, "-c", program], check=True)
+
+
+def time_on_these_cores() -> None:
+    counts = history()
+    for model in (MODEL, bc.HierarchicalMixture()):
+        options = {"model": model, "sampler": bc.Gibbs(draws=500), "gate": bc.Gate(extensions=0)}
+        seconds = [timed(counts, **options)[1] for _ in range(2)]
+        print(f"{len(os.sched_getaffinity(0))} core(s), {type(model).__name__}: {seconds[1]:.1f} s")
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (agreement, cores)}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    for name in parser.parse_args().only:
+        parts[name]()
+
+
+if __name__ == "__main__":
+    main()
