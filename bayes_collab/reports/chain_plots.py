@@ -45,7 +45,9 @@ def plot_convergence(posterior: Posterior) -> Figure:
         ("global", "a quantity of the whole population", BLUE, 28),
     ):
         rows = table["kind"] == kind
-        axes.scatter(ess[rows], table["rhat"][rows], size, colour, linewidths=0, label=name)
+        axes.scatter(
+            ess[rows], table["rhat"][rows], size, colour, linewidths=0, clip_on=False, label=name
+        )
     limit = {"color": RED, "linestyle": "--", "linewidth": 1}
     axes.axhline(gate.rhat, label="limits: below and to the right passes", **limit)
     axes.axvline(gate.ess, **limit)

@@ -90,7 +90,9 @@ def name_arms(axes: Axes, arms: Iterable[object], inches: float) -> None:
     step = -(-len(names) // min(_MOST_TICKS, int(5 * inches)))
     shown = names[::step]
     is_crowded = len(shown) * (max(map(len, shown)) + 1) > _CHARACTERS_AN_INCH * inches
-    slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
+    slant: dict[str, Any] = (
+        {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
+    )
     axes.set_xticks(np.arange(len(names))[::step], shown, parse_math=False, usetex=False, **slant)
     axes.set(xlabel="arm", xlim=(-0.6, len(names) - 0.4))
 
