@@ -170,4 +170,4 @@ def test_labels_stay_text_in_html_and_plots(tmp_path):
     assert "<b>x" not in prior._repr_html_() and "&lt;b&gt;x" in prior._repr_html_()
     figure = plot_prior(prior)
     figure.savefig(tmp_path / "prior.png")
-    assert [label.get_text() for label in figure.axes[0].get_yticklabels()] == arms
+    assert [label.get_text() for label in figure.axes[0].get_xticklabels()] == arms
