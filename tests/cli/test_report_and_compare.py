@@ -46,7 +46,7 @@ def test_compare_prefers_the_true_rank(run):
 def test_compare_takes_model_files_and_exits_3_if_none_converges(run, tmp_path):
     for rank in (1, 3):
         (tmp_path / f"{rank}.toml").write_text(f'[model]\nkind = "cluster"\nrank = {rank}\n')
-    result = run("compare calls.csv --model 1.toml --model 3.toml --chains 1 --draws 20")
+    result = run("compare calls.csv --model 1.toml --model 3.toml --chains 1 --draws 60")
     assert result.exit_code == 3
     assert "none can be recommended" in result.stdout
     assert "3.toml failed the convergence gate" in result.stdout
