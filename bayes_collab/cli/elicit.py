@@ -93,7 +93,7 @@ def _usual_arms(model: Any, reading: dict[str, Any]) -> list[str]:
     from bayes_collab.data.slots import Slots
 
     tables = [prior for prior in model._settings().values() if isinstance(prior, dict)]
-    named = max((table.get("arms", []) for table in tables), key=len, default=[])
+    named: list[str] = max((table.get("arms", []) for table in tables), key=len, default=[])
     if named and not (reading["slot_edges"] or reading["split_weekend"]):
         return named
     return Slots.of(reading["slot_edges"], reading["split_weekend"]).labels

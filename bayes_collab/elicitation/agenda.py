@@ -63,7 +63,7 @@ class Agenda:
         self.peaks = list(dict.fromkeys(frozenset(each.arms) for each in self.routines))
         self.groups = _groups(self.routines)
         # Arms of one kind are exchangeable, so they share their parameters and pool their draws.
-        marks = [self.covered(each) for each in (*self.pickups, *self.routines)]
+        marks = [*map(self.covered, self.pickups), *map(self.covered, self.routines)]
         self.kinds = np.unique(np.vstack([*marks, traits]), axis=1, return_inverse=True)[1].ravel()
 
     def covered(self, statement: PickUp | Routine) -> np.ndarray:

@@ -55,10 +55,7 @@ def elicit(
     [0.3, 0.6]
     """
     require_whole("seed", seed, 0)
-    arms = as_distinct_ids(arms, "arm")
-    if not len(arms):
-        raise InputError("there must be at least one arm")
-    require_size(0, len(arms))
+    arms = _checked_arms(arms)
     said = _checked(statements)
     everyone = None if users is None else as_ids(users, "user").unique()
     if isinstance(past, Posterior):
@@ -78,6 +75,14 @@ def elicit(
     if messages:
         warnings.warn(" ".join(messages), ElicitationWarning, stacklevel=2)
     return Elicitation(family.built(found.priors), found, messages, origin)
+
+
+def _checked_arms(arms: Iterable[Id]) -> pd.Index:
+    ids = as_distinct_ids(arms, "arm")
+    if not len(ids):
+        raise InputError("there must be at least one arm")
+    require_size(0, len(ids))
+    return ids
 
 
 def _checked(statements: Any) -> list[Statement]:

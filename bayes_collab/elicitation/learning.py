@@ -53,7 +53,7 @@ def learnt(family: Family, posterior: Posterior, strength: float | None) -> tupl
 
 
 def _aligned(posterior: Posterior) -> dict[str, np.ndarray]:
-    sites = dict(posterior._draws.observation.shared)
+    sites: dict[str, Any] = dict(posterior._draws.observation.shared)
     for name in {"V", "weights"} & set(sites):
         sites[name] = relabelled(sites[name], posterior._archetypes.labels, 2)
     return {name: values.astype(float) for name, values in _pooled(sites).items()}
