@@ -3,8 +3,7 @@
 Names load on first use, so that importing the package does not import JAX.
 """
 
-from importlib import import_module
-from typing import Any
+from bayes_collab.lazy import loader
 
 _HOMES = {
     "ConvergenceError": "errors",
@@ -32,12 +31,7 @@ _HOMES = {
 }
 
 __all__ = sorted(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+__getattr__ = loader(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:

@@ -43,7 +43,9 @@ def _is_arrow_text(ids: pd.Index) -> bool:
 
 def located(known: pd.Index, ids: pd.Index) -> np.ndarray:
     """Where each id stands among the distinct `known`, or -1."""
-    if not (_is_arrow_text(known) and _is_arrow_text(ids)):
+    # An Index keeps its hash table, so asking block by block stays linear. Arrow's is made anew.
+    is_few = len(ids) * 16 < len(known)
+    if is_few or not (_is_arrow_text(known) and _is_arrow_text(ids)):
         return known.get_indexer(ids)
     if known.equals(ids):
         return np.arange(len(ids))

@@ -159,12 +159,15 @@ def sample_until_passed(
     for extension in range(gate.extensions + 1):
         quantities, cells = monitor(draws)
         check = partial(gate.check, quantities, diverging=draws.statistics.get("diverging"))
-        is_last = extension == gate.extensions
-        # The cells cost ten times as much to check, and cannot rescue a failure.
-        if (is_last or check().passed) and ((verdict := check(cells=cells)).passed or is_last):
+        first = quantities["log_likelihood"]
+        is_hopeless = len(first) < 2 or not np.isfinite(first).all()
+        if is_hopeless or extension == gate.extensions:
             break
+        # The cells cost ten times as much to check, and cannot rescue a failure.
+        if check().passed and (verdict := check(cells=cells)).passed:
+            return draws, verdict
         draws = run.sample(length << extension)
-    return draws, verdict
+    return draws, check(cells=cells)
 
 
 def monitored_cells(shape: tuple[int, ...], rng: np.random.Generator) -> tuple[Any, Any]:

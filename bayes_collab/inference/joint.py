@@ -83,17 +83,10 @@ class Joint:
     ) -> np.ndarray:
         with np.errstate(all="ignore"):  # a fit that is not finite gives NaN
             parts = [
-                work(self._counts(users[rows])) for rows in self.blocks(len(users), len(draws))
+                work(self.rates.counts.for_users(users[rows]))
+                for rows in self.blocks(len(users), len(draws))
             ]
         return np.concatenate(parts, axis=1)
-
-    def _counts(self, users: pd.Index) -> Counts:
-        """`for_users` may hash all known users on each call, but an Index keeps its table."""
-        known = self.rates.counts
-        rows = known.users.get_indexer(users)
-        tables = np.zeros((2, len(users), len(known.arms)), np.int32)
-        tables[:, rows >= 0] = known.trials[rows[rows >= 0]], known.successes[rows[rows >= 0]]
-        return Counts(users, known.arms, *tables)
 
 
 def binomial_log_likelihood(own: Counts, theta: np.ndarray) -> np.ndarray:

@@ -68,6 +68,9 @@ class ClusterMixture(ClassModel):
             concentration=self._concentration,
         )
 
+    def _arm_priors(self) -> tuple[Prior, ...]:
+        return self._alpha, self._beta
+
     def _conditionals(self) -> "ClusterConditionals":
         return ClusterConditionals(self._alpha.values, self._beta.values, self._concentration)
 

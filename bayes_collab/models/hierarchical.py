@@ -126,19 +126,22 @@ class HierarchicalMixture(ClassModel):
         return rising_sums(log_weights, shapes, tally), common
 
     def _settings(self) -> dict[str, Any]:
-        priors = (self._arm_logit, self._arm_logit_sd, self._routines)
         return {
             "rank": self.rank,
             "levels": self._levels.tolist(),
             "concentration": vector_to_json(self._concentration),
-            **{prior.name: prior.to_json() for prior in priors},
+            **{prior.name: prior.to_json() for prior in self._arm_priors()},
             **{name: pair.tolist() for name, pair in self._pairs.items()},
         }
 
     def _for_columns(self, arms: pd.Index, outcomes: int = 1) -> "HierarchicalMixture":
-        priors = (self._arm_logit, self._arm_logit_sd, self._routines)
-        lined_up = {prior.name: prior.for_columns(arms, outcomes) for prior in priors}
+        lined_up: dict[str, Any] = {
+            prior.name: prior.for_columns(arms, outcomes) for prior in self._arm_priors()
+        }
         return HierarchicalMixture(**(self._settings() | lined_up))
+
+    def _arm_priors(self) -> tuple[Prior, ...]:
+        return self._arm_logit, self._arm_logit_sd, self._routines
 
     def _conditionals(self) -> HierarchicalConditionals:
         return HierarchicalConditionals(self._log_normal("routine_spread"))

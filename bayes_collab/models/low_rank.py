@@ -103,6 +103,17 @@ class LowRankMixture(Model):
     def _user_priors(self, users: pd.Index, known: pd.Index) -> dict[str, np.ndarray]:
         return {"lam": self._lam.for_users(users, known)} if self._lam_is_per_user else {}
 
+    def _without_users(self, users: pd.Index) -> "LowRankMixture":
+        if (labels := self._lam.labels) is None:
+            return self
+        lam = pd.DataFrame(self._lam.values, labels)[~labels.isin(users)]
+        settings = self._settings()
+        settings["lam"] = lam if len(lam) else 1.0
+        return LowRankMixture(**settings)
+
+    def _arm_priors(self) -> tuple[Prior, ...]:
+        return self._alpha, self._beta
+
     def _conditionals(self) -> LowRankConditionals:
         return LowRankConditionals(
             self._lam.values, self._alpha.values, self._beta.values, LINKS[self._link]

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_collab.errors import InputError
+from bayes_collab.models.priors import Prior
 
 USER_PLATE = "user"
 
@@ -22,7 +23,7 @@ USER_PLATE = "user"
 # then has a bounded gradient, which lets every sampler take larger steps.
 SOFTPLUS = {"softplus": True}
 
-Sites = dict[str, jax.Array]
+Sites = dict[str, Any]  # JAX arrays while sampling, and NumPy's once kept
 
 
 class Position(NamedTuple):
@@ -36,7 +37,7 @@ class Block(NamedTuple):
     """Some users' data. Padding rows have no trials and are not `present`."""
 
     inputs: dict[str, Any]  # `trials`, `successes` and whatever else the model asked for
-    present: jax.Array
+    present: Any
 
 
 class Density(Protocol):
@@ -97,6 +98,18 @@ class Model:
         """Keyword arguments with a row for each of `users`. `known` are the log's, in order."""
         return {}
 
+    def _without_users(self, users: pd.Index) -> "Model":
+        """With no trace of these ids in its priors."""
+        return self
+
+    def _arm_priors(self) -> tuple[Prior, ...]:
+        """All that could tell one arm from another. Empty if that is not known."""
+        return ()
+
+    def _treats_arms_alike(self) -> bool:
+        priors = [prior.values for prior in self._arm_priors()]
+        return bool(priors) and all(np.allclose(x, x[:, :1], equal_nan=True) for x in priors)
+
     def _conditionals(self) -> Conditionals | None:
         return None
 
@@ -127,7 +140,7 @@ class FunctionModel(Model):
     def __call__(self, trials: Any, successes: Any = None) -> None:
         self.function(trials, successes)
 
-    @cached_property
+    @property
     def _identity(self) -> Any:
         return id(self.function)
 
@@ -136,7 +149,8 @@ class FunctionModel(Model):
 
 
 def as_model(model: Any) -> Model:
-    if isinstance(model, Model):
+    # A subclass with its own `__call__` is not the model that its parent's conditionals assume.
+    if isinstance(model, Model) and type(model).__call__.__module__.startswith("bayes_collab."):
         return model
     if isinstance(model, type) or not callable(model):
         raise InputError(

@@ -15,9 +15,6 @@ from bayes_collab.inference.gate import Gate
 from bayes_collab.inference.outcomes import outcome_count
 from bayes_collab.inference.posterior import Posterior
 from bayes_collab.inference.verdict import Verdict
-from bayes_collab.models.low_rank import LowRankMixture
-from bayes_collab.models.priors import Prior
-from bayes_collab.models.protocol import Model
 from bayes_collab.policies.baselines.beta import shrunk_scorer
 from bayes_collab.policies.exploration import DIRECTED, scores
 from bayes_collab.policies.planning import Scorer, Scores
@@ -87,7 +84,7 @@ class ThompsonSampling(CountingPolicy):
         """Delete these users' ids and histories, and the chains and posterior that held them."""
         ids, before = as_ids(users, "user"), len(self._counts.users)
         super().forget(ids)
-        self._recipe = replace(self._recipe, model=_without_priors_of(self._recipe.model, ids))
+        self._recipe = replace(self._recipe, model=self._recipe.model._without_users(ids))
         if len(self._counts.users) < before:
             self._warm = self._posterior = None
 
@@ -116,7 +113,7 @@ class ThompsonSampling(CountingPolicy):
         count = int(np.clip(_DRAWN_CELLS // cells, _FEWEST_DRAWS, _MOST_DRAWS))
         is_prior = not len(self._counts.users)
         exploration, block = self._exploration, rates.block
-        is_toss_up = is_prior and exploration != 0 and _treats_arms_alike(posterior._model)
+        is_toss_up = is_prior and exploration != 0 and posterior._model._treats_arms_alike()
         if is_prior:
             # Users look alike now, so a few draws shared by all would crowd them onto a few arms.
             block = min(block, max(32, len(users) // _PRIOR_BLOCKS))
@@ -132,22 +129,6 @@ class ThompsonSampling(CountingPolicy):
             return Scores(scores(belief, columns, exploration, count, self._rng), mean)
 
         return Scorer(score, "prior" if is_prior else "posterior", block)
-
-
-def _treats_arms_alike(model: Model) -> bool:
-    """Known only of the built-in models."""
-    priors = [x.values for x in vars(model).values() if isinstance(x, Prior) and x.role == "arm"]
-    return bool(priors) and all(np.allclose(x, x[:, :1], equal_nan=True) for x in priors)
-
-
-def _without_priors_of(model: Model, users: pd.Index) -> Model:
-    """A prior that is labelled by user holds their ids too."""
-    if not isinstance(model, LowRankMixture) or (labels := model._lam.labels) is None:
-        return model
-    lam = pd.DataFrame(model._lam.values, labels)[~labels.isin(users)]
-    settings = model._settings()
-    settings["lam"] = lam if len(lam) else model._lam.default
-    return LowRankMixture(**settings)
 
 
 def checked_exploration(exploration: Any) -> float | str:

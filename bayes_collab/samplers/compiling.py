@@ -1,7 +1,7 @@
 """Compiling a chain's functions once per shape, ahead of the threads that call them."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -13,7 +13,7 @@ _KEPT = 24
 _compiled: OrderedDict[Any, list[Callable[..., Any]]] = OrderedDict()
 
 
-def compiled(name: Any, arguments: Any, trace: Callable[[], Sequence[Any]]) -> list[Any]:
+def compiled(name: Any, arguments: Any, trace: Callable[[], Iterable[Any]]) -> list[Any]:
     """The programs that `trace` lowers, cached by `name` and the shapes of `arguments`.
 
     Tracing stays on this thread because NumPyro's handlers are global. Compiling need not.
@@ -22,7 +22,9 @@ def compiled(name: Any, arguments: Any, trace: Callable[[], Sequence[Any]]) -> l
     shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
     key = (name, structure, shapes, jax.config.read("jax_enable_x64"))
     if key not in _compiled:
-        with ThreadPoolExecutor() as pool:
+        # By default a GPU rounds matrix products to three digits, too few for a log density.
+        precision = None if jax.default_backend() == "cpu" else "highest"
+        with jax.default_matmul_precision(precision), ThreadPoolExecutor() as pool:
             jobs = [pool.submit(program.compile) for program in trace()]
             _compiled[key] = [job.result() for job in jobs]
         if len(_compiled) > _KEPT:

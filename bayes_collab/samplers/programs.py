@@ -64,7 +64,7 @@ class Programs(NamedTuple):
 
 
 def _start(kernel: Sampler, target: Target, seed: jax.Array) -> tuple[State, Moments]:
-    position = target.start(_key(seed))
+    position = target.start(_key(target, seed))
     theta = target.empty_theta()
     sums = None if theta is None else (theta, theta)
     return State(position, kernel._init(target, position)), Moments(jnp.zeros(()), sums)
@@ -88,11 +88,11 @@ def _advance(
 
     @jax.jit  # so that finding its shapes does not trace it a second time
     def draw(seeds: jax.Array, state: State, moments: Moments) -> tuple[State, Moments, Chunk]:
-        state, statistics = kernel._step(target, _key(seeds[0]), state, rate)
+        state, statistics = kernel._step(target, _key(target, seeds[0]), state, rate)
 
         @jax.jit
         def observe(position: Position) -> tuple[Observation, Moments]:
-            observation, theta = target.observe(_key(seeds[1]), position)
+            observation, theta = target.observe(_key(target, seeds[1]), position)
             return observation, _updated(moments, theta)
 
         unobserved = _zeros(observe.eval_shape(state.position)[0]), moments
@@ -122,6 +122,7 @@ def _updated(moments: Moments, theta: jax.Array | None) -> Moments:
     return Moments(draws, (moved, squares + (theta - mean) * (theta - moved)))
 
 
-def _key(seed: jax.Array) -> jax.Array:
-    """On a CPU, Philox compiles in half the time of JAX's default generator."""
-    return jax.random.wrap_key_data(seed, impl="philox4x32")
+def _key(target: Target, seed: jax.Array) -> jax.Array:
+    """Philox compiles in half the time of JAX's default, but XLA cannot yet shard it."""
+    impl = "philox4x32" if target.axis is None else "threefry2x32"
+    return jax.random.wrap_key_data(seed, impl=impl)

@@ -68,8 +68,11 @@ class Run:
             self._warm_up(self._interlude)
         self._has_sampled = True
         self._each("sampling", draws, lambda chain, tick: chain.sample(draws, tick))
-        chunks = stacked([chain.history() for chain in self._chains])
-        return Draws(*chunks, self._chains[0].stride, *self._moments())
+        chunk = stacked([chain.history() for chain in self._chains])
+        stride, moments = self._chains[0].stride, self._moments()
+        return Draws(
+            chunk.observation, chunk.statistics, chunk.shared, chunk.local, stride, *moments
+        )
 
     def warm_start(self) -> WarmStart:
         ends = stacked([machines.fetched(chain.state.position) for chain in self._chains])
@@ -87,8 +90,8 @@ class Run:
         moments = [machines.fetched(chain.moments) for chain in self._chains]
         if moments[0].local is None:
             return None, None
-        mean = sum(each.local[0] for each in moments) / len(moments)
-        variance = sum(each.local[1] / each.draws + (each.local[0] - mean) ** 2 for each in moments)
+        mean: Any = sum(each.local[0] for each in moments) / len(moments)
+        variance: Any = sum(x.local[1] / x.draws + (x.local[0] - mean) ** 2 for x in moments)
         return self._layout.merge(mean), self._layout.merge(variance / len(moments))
 
     def _each(self, stage: str, draws: int, work: Callable[[Chain, Any], None]) -> None:

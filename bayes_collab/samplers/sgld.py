@@ -22,9 +22,16 @@ from bayes_collab.samplers.target import Target, take_block
 _LONGEST_DRIFT = 3.0  # in posterior sds, or 1 if that is longer; it binds only far from the bulk
 
 
+class Noise(NamedTuple):
+    """The last step's normal draws."""
+
+    shared: jax.Array
+    local: Sites
+
+
 class Tuning(NamedTuple):
     scaling: Scaling
-    noise: Position  # the last step's draws, with the shared ones flattened
+    noise: Noise
     draws: jax.Array  # since warm-up
 
 
@@ -53,7 +60,7 @@ class SGLD(Sampler):
         require_whole("passes", self.passes, 1, 10_000)
 
     def _init(self, target: Target, position: Position) -> Tuning:
-        noise = Position(ravel_pytree(position.shared)[0], position.local)
+        noise = Noise(ravel_pytree(position.shared)[0], position.local)
         return Tuning(Scaling.start(position), jax.tree.map(jnp.zeros_like, noise), jnp.zeros(()))
 
     def _retune(self, target: Target, state: State) -> Tuning:
@@ -75,7 +82,7 @@ class SGLD(Sampler):
         return State(position, tuning._replace(draws=tuning.draws + (rate == 0))), {}
 
     def _full_step(
-        self, target: Target, key: jax.Array, state: State, rate: jax.Array, index: jax.Array
+        self, target: Target, key: jax.Array, state: State, rate: jax.Array, index: Any
     ) -> State:
         """The paper's Algorithm 2. As there, the step shrinks as the number of batches grows."""
         shared, blocks = state.position.shared, len(target.local.number)
@@ -129,7 +136,7 @@ class SGLD(Sampler):
         fresh = jax.random.normal(jax.random.fold_in(key, 2**31 - 1), point.shape)
         point += drift + self._shake(step, noise.shared, fresh) @ scaling.root
         local, precision, local_noise = users
-        tuning = Tuning(scaling._replace(local=precision), Position(fresh, local_noise), draws)
+        tuning = Tuning(scaling._replace(local=precision), Noise(fresh, local_noise), draws)
         return State(Position(unravel(point), local), tuning)
 
     def _shake(self, step: float, last: jax.Array, fresh: jax.Array) -> jax.Array:

@@ -11,7 +11,10 @@ from bayes_collab.models.classes import Classes, ClassModel
 from bayes_collab.models.distributions import beta_draw
 from bayes_collab.models.protocol import Block, Position, Sites
 from bayes_collab.models.tracing import Trace, trace_at
-from bayes_collab.samplers.target import DIAGONAL_SHARE, LEAST_CURVATURE, Observation, Target
+from bayes_collab.samplers.target import LEAST_CURVATURE, Observation, Target
+
+# With few users a class, their scores span too few directions to be a metric on their own.
+_DIAGONAL_SHARE = 0.05
 
 
 @jax.tree_util.register_dataclass
@@ -45,7 +48,7 @@ class SummedTarget(Target):
 
         information = self.power * jnp.nan_to_num(self.over_users(visit, None, None)[1])
         prior = jnp.diag(jax.hessian(lambda point: self.log_prior(unravel(point)))(point))
-        diagonal = jnp.maximum(-prior, LEAST_CURVATURE) + DIAGONAL_SHARE * jnp.diag(information)
+        diagonal = jnp.maximum(-prior, LEAST_CURVATURE) + _DIAGONAL_SHARE * jnp.diag(information)
         return information + jnp.diag(diagonal)
 
     def observe(self, key: jax.Array, position: Position) -> tuple[Observation, None]:

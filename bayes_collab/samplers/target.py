@@ -16,16 +16,16 @@ from bayes_collab.samplers.blocks import Layout
 # Where the log density is almost flat, as in an exponential tail, steps stay on a prior's scale.
 LEAST_CURVATURE = 0.25
 # Ridges bend, so a direction that is flat at one point may be steep at the next.
-DIAGONAL_SHARE = 0.05
+_DIAGONAL_SHARE = 0.1
 
 
 class Observation(NamedTuple):
     """What is kept of one draw."""
 
     shared: Sites  # on their natural scales, with the deterministic sites
-    log_likelihood: jax.Array
-    arm_mean: jax.Array
-    cells: jax.Array
+    log_likelihood: Any
+    arm_mean: Any
+    cells: Any
 
 
 @jax.tree_util.register_dataclass
@@ -138,7 +138,7 @@ class Target:
         )
         values, vectors = jnp.linalg.eigh(jnp.nan_to_num(hessian))
         precision = vectors * jnp.maximum(jnp.abs(values), LEAST_CURVATURE) @ vectors.T
-        return precision + DIAGONAL_SHARE * jnp.diag(jnp.diag(precision))
+        return precision + _DIAGONAL_SHARE * jnp.diag(jnp.diag(precision))
 
     def start(self, key: jax.Array) -> Position:
         """A uniform point near the origin, as in Stan and NumPyro, so that chains start apart."""

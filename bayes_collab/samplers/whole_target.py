@@ -19,7 +19,7 @@ class WholeTarget(Target):
 
     @classmethod
     def of_sums(cls, model: Model, sums: Any, cells: tuple[Any, Any]) -> "WholeTarget":
-        block = Block({"sums": sums}, np.ones(1, bool))  # type: ignore[arg-type]
+        block = Block({"sums": sums}, np.ones(1, bool))
         one = Blocks(block, np.int32(0), np.float32(0), cells[1].astype(np.int32))
         blocks = jax.tree.map(lambda leaf: np.asarray(leaf)[None], one)
         return cls(blocks, cells[0].astype(np.int32), np.float32(1), model)  # type: ignore[arg-type]

@@ -92,6 +92,16 @@ def test_no_array_of_draws_by_users_grows_without_bound(monkeypatch):
     assert draws.local["u"].shape[1] == draws.shared["v"][:, :: draws.stride].shape[1]
 
 
+def test_a_subclass_that_redeclares_the_model_does_not_inherit_its_conditionals():
+    class Changed(bc.LowRankMixture):
+        def __call__(self, trials, successes=None):
+            super().__call__(trials, successes)
+            numpyro.factor("extra", 1.0)
+
+    with pytest.raises(bc.InputError, match="Changed has none"):
+        bc.fit(two_groups(), model=Changed(), sampler=bc.Gibbs())
+
+
 def without_theta(trials, successes=None):
     with numpyro.plate("user", len(trials)):
         rate = numpyro.sample("rate", dist.Uniform())
