@@ -7,7 +7,7 @@ demo: $(VENV)/installed
 	$(VENV)/bin/bayes-collab demo
 
 test: $(VENV)/installed
-	$(VENV)/bin/python -m pytest -n 2 --dist loadfile
+	$(VENV)/bin/python -m pytest -n 2 --dist worksteal
 
 lint: $(VENV)/installed
 	$(VENV)/bin/ruff check .

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from bayes_collab.errors import InputError, require_number, require_whole
 from bayes_collab.evaluation.catalogue import as_factories, named

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from bayes_collab.errors import require_number, require_one_of, require_whole
 from bayes_collab.evaluation.catalogue import Policies, as_factories

@@ -8,7 +8,7 @@ from itertools import product
 from pathlib import Path
 
 import pandas as pd
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from bayes_collab.errors import InputError, require_whole
 from bayes_collab.evaluation.catalogue import Policies, as_factories

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm.auto import trange
+from tqdm import trange
 
 from bayes_collab.data.counts import Counts
 from bayes_collab.data.ids import Id, as_distinct_ids

@@ -6,7 +6,7 @@ from threading import Event
 from typing import Any, NamedTuple
 
 import numpy as np
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from bayes_collab.samplers import machines
 from bayes_collab.samplers.blocks import Layout

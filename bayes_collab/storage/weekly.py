@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from bayes_collab.data.counts import Counts
 from bayes_collab.data.ids import as_ids, joined, located

@@ -22,7 +22,7 @@ from bayes_collab.samplers.runner import Run
 Run.sample = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 {COMMAND}
 """
-JOB = "--model lowrank --rank 2 --draws 300 --exploration 0"
+JOB = "--model lowrank --rank 2 --chains 2 --warmup 50 --draws 100 --exploration 0"
 
 
 @pytest.fixture(autouse=True)
