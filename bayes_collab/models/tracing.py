@@ -1,7 +1,6 @@
 """Running a NumPyro model at a point in unconstrained space, and reading its sites."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -117,34 +116,44 @@ def is_per_user(site: Site) -> bool:
 def require_protocol(model: Callable[..., Any], arms: int) -> None:
     """Refuse a model that samplers would misread, by running it for two numbers of users."""
 
-    def describe(found: dict[str, tuple], users: int) -> None:
-        counts = jnp.zeros((users, arms), jnp.int32)
-        for name, site in trace_at(
-            model, {"trials": counts, "successes": counts}, {}
-        ).sites.items():
-            if site["type"] == "sample":
-                shape = jnp.shape(site["fn"].log_prob(site["value"]))
-                found[name] = (shape, is_per_user(site), site["is_observed"])
-            elif name == "theta":
-                found[name] = (jnp.shape(site["value"]), True, False)
-
-    few: dict[str, tuple] = {}
-    more: dict[str, tuple] = {}
-    for found, users in ((few, arms + 1), (more, arms + 2)):
-        jax.eval_shape(partial(describe, found, users))
-    if "theta" not in few or few["theta"][0] != (arms + 1, arms):
+    few, more = (_shapes(model, users, arms) for users in (arms + 1, arms + 2))
+    if "theta" not in few or few["theta"].value != (arms + 1, arms):
         raise InputError(
             'the model must record its success probabilities as numpyro.deterministic("theta", ...)'
             ", with shape users x arms"
         )
     plate = f'numpyro.plate("{USER_PLATE}", ...)'
-    if not any(per_user and observed for _, per_user, observed in few.values()):
+    if not any(site.is_per_user and site.is_observed for site in few.values()):
         raise InputError(f"the model must observe `successes` inside {plate}")
-    for name, (shape, per_user, _) in few.items():
-        if not per_user and shape != more[name][0]:
+    for name, site in few.items():
+        if not site.is_per_user and site.value != more[name].value:
             raise InputError(f"site {name!r} grows with the users, so it belongs inside {plate}")
-        if per_user and (shape[0] != arms + 1 or shape[1:] != more[name][0][1:]):
+        has_users_first = site.density[:1] == (arms + 1,) and site.value[1:] == more[name].value[1:]
+        if site.is_per_user and not has_users_first:
             raise InputError(f"site {name!r} must have users on its first axis, and on no other")
+
+
+class _Shapes(NamedTuple):
+    value: tuple[int, ...]
+    density: tuple[int, ...]
+    is_per_user: bool
+    is_observed: bool
+
+
+def _shapes(model: Callable[..., Any], users: int, arms: int) -> dict[str, _Shapes]:
+    found = {}
+
+    def run(counts: jax.Array) -> None:
+        trace = trace_at(model, {"trials": counts, "successes": counts}, {})
+        for name, site in trace.sites.items():
+            if site["type"] == "sample":
+                shapes = jnp.shape(site["value"]), jnp.shape(site["fn"].log_prob(site["value"]))
+                found[name] = _Shapes(*shapes, is_per_user(site), site["is_observed"])
+            elif name == "theta":
+                found[name] = _Shapes(jnp.shape(site["value"]), (users,), True, False)
+
+    jax.eval_shape(run, jax.ShapeDtypeStruct((users, arms), jnp.int32))
+    return found
 
 
 def _is_latent(site: Site) -> bool:
