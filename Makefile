@@ -1,13 +1,16 @@
 PYTHON ?= python3
 VENV ?= .venv
 
-.PHONY: demo test lint
+.PHONY: demo test test-slow lint
 
 demo: $(VENV)/installed
 	$(VENV)/bin/bayes-collab demo
 
 test: $(VENV)/installed
-	$(VENV)/bin/python -m pytest -n 2 --dist worksteal
+	$(VENV)/bin/python -m pytest -n 2 --dist worksteal -m 'not slow'
+
+test-slow: $(VENV)/installed
+	$(VENV)/bin/python -m pytest -n 2 --dist worksteal -m slow
 
 lint: $(VENV)/installed
 	$(VENV)/bin/ruff check .

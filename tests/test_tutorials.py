@@ -43,6 +43,7 @@ def test_it_is_kept_with_its_plots_and_no_noise(name):
     assert not any(each.get("name") == "stderr" or "ename" in each for each in outputs(notebook))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SHOWN)
 def test_it_runs(name, monkeypatch):
     monkeypatch.delenv("MPLBACKEND", raising=False)  # so that plots are shown inline

@@ -53,7 +53,7 @@ class HierarchicalMixture(ClassModel):
         rank: int = 8,
         *,
         levels: Any = (1, 1, 1),
-        concentration: Any = 4.0,
+        concentration: Any = 2.0,
         arm_logit: Any = None,
         arm_logit_sd: Any = 0.5,
         routines: Any = 0.0,

@@ -5,6 +5,7 @@ calls a user, drawing each user's class would hold the routines almost still.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -17,6 +18,10 @@ from bayes_collab.models.moves import blended, covariance_root, hamiltonian_move
 from bayes_collab.models.protocol import Density, Position, Sites
 
 _LEAPS = 12
+_TRANSFERS = 4
+# With more users, how many routines a group has hardly moves its share, and a transfer would only
+# spoil the Hamiltonian move's metric.
+_MOST_USERS_FOR_TRANSFERS = 512
 
 
 class Tuning(NamedTuple):
@@ -41,7 +46,7 @@ class HierarchicalConditionals:
     def sweep(
         self, density: Density, key: jax.Array, position: Position, tuning: Tuning, rate: jax.Array
     ) -> tuple[Position, Tuning]:
-        move_key, spread_key = jax.random.split(key)
+        move_key, spread_key, transfer_key = jax.random.split(key, 3)
         point, unravel = ravel_pytree(position.shared)
 
         def value_and_grad(column: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -52,6 +57,8 @@ class HierarchicalConditionals:
             move_key, point[:, None], value_and_grad, tuning.log_step, _LEAPS, tuning.root[None]
         )
         shared = self._redraw_spread(spread_key, unravel(move.point[:, 0]))
+        if len(shared["size"]) >= 3 and density.capacity <= _MOST_USERS_FOR_TRANSFERS:
+            shared = _transfer_routines(density, transfer_key, shared)
         return Position(shared, {}), tuning._replace(log_step=move.adapted(tuning.log_step, rate))
 
     def _redraw_spread(self, key: jax.Array, shared: Sites) -> Sites:
@@ -68,3 +75,42 @@ class HierarchicalConditionals:
         gain -= self.spread_prior.log_prob(jnp.exp(log_spread))
         shift = jnp.where(jnp.log(jax.random.uniform(accept_key)) < gain, shift, 0)
         return shared | {"z": z * jnp.exp(-shift), "routine_spread": log_spread + shift}
+
+
+def _transfer_routines(density: Density, key: jax.Array, shared: Sites) -> Sites:
+    """Metropolis moves of a spare routine from one group of users to another.
+
+    Where groups are well apart, small steps never carry a routine between them, and chains that
+    happened to deal the routines out differently would disagree for good.
+    """
+    rank = len(shared["size"])
+    uniform = jax.random.uniform(key, (_TRANSFERS + 1, rank + 1))
+
+    def attempt(index: jax.Array, state: tuple[Sites, jax.Array]) -> tuple[Sites, jax.Array]:
+        """The first only finds the present density, so that one copy of it is compiled."""
+        current, before = state
+        moved = _transferred(current, *jnp.argsort(uniform[index, :rank])[:3])
+        proposal = jax.tree.map(partial(jnp.where, index == 0), current, moved)
+        after = density.value_and_grad(Position(proposal, {}))[0]
+        accepted = (index == 0) | (jnp.log(uniform[index, rank]) < after - before)
+        return jax.tree.map(partial(jnp.where, accepted), (proposal, after), state)
+
+    return jax.lax.fori_loop(0, _TRANSFERS + 1, attempt, (shared, jnp.zeros(())))[0]
+
+
+def _transferred(shared: Sites, spare: jax.Array, left: jax.Array, joined: jax.Array) -> Sites:
+    """Merge `spare` into `left`, then split `joined` in the same proportion and by the same gap.
+
+    Swapping `left` and `joined` undoes it, and its Jacobian is 1.
+    """
+    z, log_size = shared["z"], shared["size"]
+    log_total = jnp.logaddexp(log_size[spare], log_size[left])
+    log_part, log_rest = log_size[spare] - log_total, log_size[left] - log_total
+    part, gap = jnp.exp(log_part), z[spare] - z[left]
+    rows = jnp.stack([spare, left, joined])
+    sizes = [log_size[joined] + log_part, log_total, log_size[joined] + log_rest]
+    shapes = [z[joined] + (1 - part) * gap, z[left] + part * gap, z[joined] - part * gap]
+    return shared | {
+        "z": z.at[rows].set(jnp.stack(shapes)),
+        "size": log_size.at[rows].set(jnp.stack(sizes)),
+    }

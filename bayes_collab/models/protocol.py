@@ -43,6 +43,10 @@ class Block(NamedTuple):
 class Density(Protocol):
     """A model's posterior on given data, as Gibbs conditionals see it."""
 
+    @property
+    def capacity(self) -> int:
+        """The users on this machine, with padding."""
+
     def over_users(
         self, visit: Callable[[Any, Block, Any], tuple[Any, Any]], key: Any, carried: Any
     ) -> tuple[Any, Any]:

@@ -48,8 +48,7 @@ class Programs(NamedTuple):
     @classmethod
     def of(cls, sampler: Sampler, target: Target) -> "Programs":
         kernel = sampler._kernel()
-        users = int(np.prod(target.local.data.present.shape))
-        chunk = int(np.clip(_CHUNK_VALUES // users, 1, _LONGEST_CHUNK))
+        chunk = int(np.clip(_CHUNK_VALUES // target.capacity, 1, _LONGEST_CHUNK))
 
         def trace() -> Iterator[Any]:
             seed, number, rate = np.zeros(2, np.uint32), np.int32(0), np.float32(0)

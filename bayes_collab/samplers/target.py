@@ -68,6 +68,10 @@ class Target:
     def _with_index(cls, model: Any, inputs: dict[str, Any]) -> dict[str, Any]:
         return inputs
 
+    @property
+    def capacity(self) -> int:
+        return self.local.data.present.size
+
     def over_users(
         self, visit: Callable[[Any, Block, Any], tuple[Any, Any]], key: Any, carried: Any
     ) -> tuple[Any, Any]:

@@ -56,6 +56,7 @@ def alone(arguments):
     return CliRunner().invoke(main, f"plan {arguments}", catch_exceptions=False)
 
 
+@pytest.mark.slow
 def test_a_killed_process_loses_nothing_and_the_rerun_matches_one_machine(tmp_path):
     assert alone(f"week1.csv {JOB} --state state --out first.csv").exit_code == 0
     saved = (tmp_path / "state/state.zip").read_bytes()

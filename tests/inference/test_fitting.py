@@ -80,6 +80,7 @@ def test_the_same_seed_gives_the_same_posterior():
 
 def test_a_sample_of_users_is_named_in_the_verdict_and_everyone_keeps_their_history():
     posterior = bc.fit(two_groups(users=500), max_users=60)
+    assert posterior.verdict.passed
     assert "60 of the 500 users" in posterior.verdict.notes[0]
     assert np.abs(posterior.mean() - ROWS[np.arange(500) % 2]).mean(axis=None) < 0.06
 
@@ -145,6 +146,7 @@ def test_what_cannot_be_fitted_is_refused_with_its_cause(options, message):
         bc.fit(two_groups(), **options)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not COVIDAFFECT.exists(), reason="the real data folder is absent")
 def test_separate_modes_on_a_real_log_are_named_as_such():
     sampler, gate = bc.Gibbs(chains=8, draws=1500), bc.Gate(extensions=0)

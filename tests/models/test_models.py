@@ -17,6 +17,7 @@ from bayes_collab.models.tally import tally_blocks
 KEY = jax.random.key(0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model", [bc.LowRankMixture(rank=2), bc.ClusterMixture(rank=2), bc.HierarchicalMixture(rank=2)]
 )

@@ -148,7 +148,7 @@ def test_means_and_spreads_match_brute_force(name, sampler):
     assert max(worst_errors(name, MODELS[name][0], SAMPLERS[sampler])) < 1
 
 
-@pytest.mark.parametrize("sampler", [bc.Gibbs, bc.NUTS])
+@pytest.mark.parametrize("sampler", [bc.Gibbs, pytest.param(bc.NUTS, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", ["low rank", "cluster", "hierarchical"])
 def test_exact_samplers_are_calibrated(name, sampler):
     short = sampler(chains=1, warmup=60, draws=100)
