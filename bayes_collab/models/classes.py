@@ -85,10 +85,6 @@ class ClassModel(Model):
 
 
 class ClassDensity(Density, Protocol):
-    @property
-    def power(self) -> jax.Array:
-        """The likelihood's exponent. It is below 1 only early in warm-up."""
-
     def classes(self, shared: Sites) -> Classes: ...
 
 

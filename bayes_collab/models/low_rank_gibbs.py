@@ -59,9 +59,9 @@ class LowRankConditionals:
         def visit(_: jax.Array, block: Block, x: jax.Array) -> tuple[jax.Array, jax.Array]:
             U = softmax(softplus(x.T), axis=0)
             theta = inside(V.T @ U)
-            weight = block.inputs["trials"].T / (theta * (1 - theta))
+            weight = density.power * block.inputs["trials"].T / (theta * (1 - theta))
             information = jnp.einsum("ji,cdi->jcd", weight, U[:, None] * U)
-            return _log_likelihood(block, U, V).sum(axis=1), information
+            return _log_likelihood(density, block, U, V).sum(axis=1), information
 
         baseline, information = density.over_users(visit, None, position.local["u"])
         prior = jnp.broadcast_to(self.alpha * self.beta / (self.alpha + self.beta + 1), y.shape)
@@ -83,7 +83,9 @@ class LowRankConditionals:
 
             def log_density(x: jax.Array) -> jax.Array:
                 U = softmax(softplus(x), axis=0)
-                return self.user_log_prior(x, lam) + _log_likelihood(block, U, V).sum(axis=0)
+                return self.user_log_prior(x, lam) + _log_likelihood(density, block, U, V).sum(
+                    axis=0
+                )
 
             move = hamiltonian_move(key, x.T, _each_with_grad(log_density), log_step, _USER_LEAPS)
             U = softmax(softplus(move.point), axis=0)
@@ -97,7 +99,9 @@ class LowRankConditionals:
             def visit(_: jax.Array, block: Block, carried: tuple) -> tuple[None, tuple]:
                 U, baseline = carried
                 return None, _each_with_grad(
-                    lambda y: _log_likelihood(block, U, self._rates(y)).sum(axis=1) - baseline
+                    lambda y: (
+                        _log_likelihood(density, block, U, self._rates(y)).sum(axis=1) - baseline
+                    )
                 )(y)
 
             _, likelihood = density.over_users(visit, None, (U, tuning.local.baseline))
@@ -123,9 +127,10 @@ class LowRankConditionals:
         return self.link(softplus(y))
 
 
-def _log_likelihood(block: Block, U: jax.Array, V: jax.Array) -> jax.Array:
+def _log_likelihood(density: Density, block: Block, U: jax.Array, V: jax.Array) -> jax.Array:
     """Arms x users."""
-    return pulls_log_likelihood(block.inputs["trials"].T, block.inputs["successes"].T, V.T @ U)
+    trials, successes = block.inputs["trials"].T, block.inputs["successes"].T
+    return density.power * pulls_log_likelihood(trials, successes, V.T @ U)
 
 
 def _each_with_grad(

@@ -44,6 +44,10 @@ class Density(Protocol):
     """A model's posterior on given data, as Gibbs conditionals see it."""
 
     @property
+    def power(self) -> jax.Array:
+        """The likelihood's exponent. It is below 1 only early in warm-up."""
+
+    @property
     def capacity(self) -> int:
         """The users on this machine, with padding."""
 
