@@ -2,7 +2,7 @@
 
 python -m benchmarks.samplers [--only agreement cores]
 
-The data are synthetic: `mixture` under the shrunk Beta rule. Nothing else should be running.
+The data are synthetic: `mixture` under the shrunk Beta rule. `cores` needs an idle machine.
 """
 
 import argparse
@@ -10,6 +10,7 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -29,7 +30,6 @@ SAMPLERS = {
     "Gibbs": bc.Gibbs(),
     "SGLD, full": bc.SGLD(),
     "SGLD, alternating": bc.SGLD(scheme="alternating"),
-    "NUTS": bc.NUTS(),
 }
 
 
@@ -40,21 +40,23 @@ def history() -> Counts:
 
 
 def stock_nuts(counts: Counts) -> tuple[np.ndarray, np.ndarray, float, float]:
-    """Means, sds, the cells' 5th percentile of bulk ESS, and seconds with compiling."""
-    start = time.perf_counter()
+    """Means, sds, the cells' 5th percentile of bulk ESS, and CPU seconds with compiling."""
+    start = time.process_time()
     settings = {"num_chains": 4, "chain_method": "vectorized", "progress_bar": False}
     mcmc = MCMC(NUTS(MODEL), num_warmup=300, num_samples=500, **settings)
     mcmc.run(jax.random.key(0), counts.trials, counts.successes)
     theta = np.asarray(mcmc.get_samples(group_by_chain=True)["theta"])
-    seconds = time.perf_counter() - start
+    seconds = time.process_time() - start
     rows, arms = monitored_cells(counts.trials.shape, np.random.default_rng(0))
     ess = np.quantile(arviz_bridge.ess(theta[:, :, rows, arms], "bulk"), 0.05)
     return theta.mean(axis=(0, 1), dtype=float), theta.std(axis=(0, 1), dtype=float), ess, seconds
 
 
-def timed(counts: Counts, **options: object) -> tuple[bc.Posterior, float]:
-    start = time.perf_counter()
-    return bc.fit(counts, **options), time.perf_counter() - start
+def timed(
+    counts: Counts, clock: Callable[[], float] = time.process_time, **options: object
+) -> tuple[bc.Posterior, float]:
+    start = clock()
+    return bc.fit(counts, **options), clock() - start
 
 
 def agreement() -> None:
@@ -88,7 +90,7 @@ def time_on_these_cores() -> None:
     counts = history()
     for model in (MODEL, bc.HierarchicalMixture()):
         options = {"model": model, "sampler": bc.Gibbs(draws=500), "gate": bc.Gate(extensions=0)}
-        seconds = [timed(counts, **options)[1] for _ in range(2)]
+        seconds = [timed(counts, time.perf_counter, **options)[1] for _ in range(2)]
         print(f"{len(os.sched_getaffinity(0))} core(s), {type(model).__name__}: {seconds[1]:.1f} s")
 
 
