@@ -25,7 +25,7 @@ def ess(draws: np.ndarray, method: str) -> np.ndarray:
     return _per_quantity(az.ess, draws, method, **tails)
 
 
-def container(groups: dict[str, xr.Dataset]) -> Any:
+def container(groups: dict[str, Any]) -> Any:
     """An InferenceData under ArviZ 0.23, and a DataTree under 1.x."""
     return az.InferenceData(**groups) if _IS_LEGACY else xr.DataTree.from_dict(groups)
 

@@ -1,6 +1,7 @@
 """Plots of convergence: this fit's diagnostics and chains, and past rounds' verdicts."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -48,7 +49,7 @@ def plot_convergence(posterior: Posterior) -> Figure:
         axes.scatter(
             ess[rows], table["rhat"][rows], size, colour, linewidths=0, clip_on=False, label=name
         )
-    limit = {"color": RED, "linestyle": "--", "linewidth": 1}
+    limit: dict[str, Any] = {"color": RED, "linestyle": "--", "linewidth": 1}
     axes.axhline(gate.rhat, label="limits: below and to the right passes", **limit)
     axes.axvline(gate.ess, **limit)
     axes.set(xlabel="effective draws (ESS)", ylabel="R-hat")

@@ -1,5 +1,7 @@
 """Plots of the calls, and of what a fit learnt from them."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -111,7 +113,7 @@ def plot_prior_posterior(posterior: Posterior) -> Figure:
     cells = panel(figure, top[1], "Single users' rates, over all arms")
     _densities(cells, _cell_draws(prior), _cell_draws(posterior), (0, 1))
     as_percent(cells.xaxis)
-    bottom = outer[1].subgridspec(rows, columns) if rows else []
+    bottom: Any = outer[1].subgridspec(rows, columns) if rows else []
     for index, name in enumerate(scalars):
         before, after = (fit._scalars[name].ravel() for fit in (prior, posterior))
         ends = np.concatenate([np.nanquantile(x, [0.01, 0.97]) for x in (before, after)])
