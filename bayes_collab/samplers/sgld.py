@@ -126,6 +126,7 @@ class SGLD(Sampler):
         self, target: Target, key: jax.Array, state: State, users: tuple, by_users: Any, step: float
     ) -> State:
         scaling, noise, draws = state.tuning
+        step *= target.safe_share
         point, unravel = ravel_pytree(state.position.shared)
         by_prior = jax.grad(target.log_prior)(state.position.shared)
         gradient = ravel_pytree(by_prior)[0] + ravel_pytree(by_users)[0]

@@ -1,7 +1,7 @@
 """The target of a class model, whose users are summed out."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,8 @@ _DIAGONAL_SHARE = 0.05
 @dataclass(frozen=True)
 class SummedTarget(Target):
     model: ClassModel = field(metadata={"static": True})
+
+    safe_share: ClassVar[float] = 0.4  # a class's curvature grows with its weight, which drifts
 
     @classmethod
     def _with_index(cls, model: ClassModel, inputs: dict[str, Any]) -> dict[str, Any]:

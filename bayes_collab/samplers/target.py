@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -42,6 +42,9 @@ class Target:
     power: jax.Array
     model: Model = field(metadata={"static": True})
     axis: str | None = field(default=None, metadata={"static": True})
+
+    # Of a step that `curvature` suggests, the share that is safe with no rejection to guard it.
+    safe_share: ClassVar[float] = 1.0
 
     @classmethod
     def of(
