@@ -74,9 +74,12 @@ class SGLD(Sampler):
         is_full = self.scheme == "full"
         move = self._full_step if is_full else self._alternating_step
         blocks = len(target.local.number) if is_full else 1
+        # Were every draw to end on the same block, all would lean towards that block's users.
+        first = jax.random.randint(jax.random.fold_in(key, 2**31 - 1), (), 0, blocks)
 
         def advance(index: jax.Array, state: State) -> State:
-            return move(target, jax.random.fold_in(key, index), state, rate / 32, index % blocks)
+            block = (first + index) % blocks
+            return move(target, jax.random.fold_in(key, index), state, rate / 32, block)
 
         position, tuning = jax.lax.fori_loop(0, self.passes * blocks, advance, state)
         return State(position, tuning._replace(draws=tuning.draws + (rate == 0))), {}
