@@ -1,8 +1,9 @@
 """Agreement and speed of the samplers on LowRankMixture: 1,000 users, 20 arms, 35,000 pulls.
 
-python -m benchmarks.samplers [--only agreement cores]
+python -m benchmarks.samplers [--only agreement adaptive cores]
 
-The data are synthetic: `mixture` under the shrunk Beta rule. `cores` needs an idle machine.
+The data are synthetic: `mixture` called at random or, for `adaptive`, by the shrunk Beta rule.
+`cores` needs an idle machine.
 """
 
 import argparse
@@ -22,7 +23,7 @@ from bayes_collab.evaluation import make_problem
 from bayes_collab.evaluation.loop import Schedule, run
 from bayes_collab.inference import arviz_bridge
 from bayes_collab.inference.fitting import monitored_cells
-from bayes_collab.policies.baselines import ShrunkBeta
+from bayes_collab.policies.baselines import ShrunkBeta, Uniform
 from benchmarks.common import print_table
 
 MODEL = bc.LowRankMixture(rank=4)
@@ -33,8 +34,8 @@ SAMPLERS = {
 }
 
 
-def history() -> Counts:
-    policy = ShrunkBeta(range(20))
+def history(is_random: bool = True) -> Counts:
+    policy = (Uniform if is_random else ShrunkBeta)(range(20))
     run(policy, make_problem("mixture"), Schedule(), 0)
     return policy._counts
 
@@ -59,8 +60,8 @@ def timed(
     return bc.fit(counts, **options), clock() - start
 
 
-def agreement() -> None:
-    counts = history()
+def agreement(is_random: bool = True) -> None:
+    counts = history(is_random)
     mean, sd, stock_ess, stock_seconds = stock_nuts(counts)
     stock_rate = stock_ess / stock_seconds
     rows = [["Stock NumPyro NUTS", "", "", f"{stock_ess:.0f}", f"{stock_seconds:.1f}", "1", "", ""]]
@@ -75,6 +76,10 @@ def agreement() -> None:
         )
     header = ["Sampler", "RMS error", "Sd ratio", "ESS", "First fit, s", "x stock", "Next fit, s"]
     print_table([*header, "x stock"], rows)
+
+
+def adaptive() -> None:
+    agreement(is_random=False)
 
 
 def cores() -> None:
@@ -95,7 +100,7 @@ def time_on_these_cores() -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (agreement, cores)}
+    parts = {part.__name__: part for part in (agreement, adaptive, cores)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     for name in parser.parse_args().only:
