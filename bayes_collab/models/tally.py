@@ -19,7 +19,7 @@ from bayes_collab.models.distributions import log_rising, rising_slope
 
 _ROWS_A_STEP = 64
 _RUNS_A_STEP = 128
-_SLOTS_A_STEP = 4
+_SLOTS_A_STEP = 8  # with fewer, XLA does not vectorise the sum
 _RUN = 16  # users
 
 
@@ -120,7 +120,7 @@ def rising_sums(start: jax.Array, shapes: jax.Array, tally: Tally) -> jax.Array:
 
     classes = shapes.shape[1]
     table = jax.lax.fori_loop(0, tally.steps[0], fill, jnp.zeros((len(tally.count), classes)))
-    return jax.lax.fori_loop(0, tally.steps[1], add, jnp.tile(start, (tally.slots.shape[1], 1)))
+    return jax.lax.fori_loop(1, tally.steps[1], add, add(jnp.array(0), start))
 
 
 def _with_saved(start: jax.Array, shapes: jax.Array, tally: Tally) -> tuple[jax.Array, tuple]:
