@@ -13,8 +13,8 @@ import pandas as pd
 
 import bayes_collab as bc
 from bayes_collab.evaluation import make_problem, simulate
+from benchmarks.common import ROOT, mean_and_error, per_seed, print_table
 
-ROOT = Path(__file__).parents[1]
 USERS, ROUNDS = 1000, 5
 EARLIER_USERS, EARLIER_CALLS, STRENGTH = 250, 35, 100
 COLD = "default prior"
@@ -40,20 +40,14 @@ def warm(source: Callable[[int], int]) -> Callable[..., bc.ThompsonSampling]:
     return lambda arms, seed: bc.ThompsonSampling(arms, model=learnt_model(source(seed)), seed=seed)
 
 
-def table(runs: pd.DataFrame) -> str:
-    overall = runs[runs["group"] == "all"].pivot(
-        index="seed", columns=["metric", "policy"], values="value"
-    )
-    regret, passed = overall["regret"], overall["gate_passed"]
-    lines = ["| Prior | Regret | Change, seed by seed | Rounds that passed |", "|---|---|---|---|"]
-    for policy in runs["policy"].unique():
+def print_changes(runs: pd.DataFrame) -> None:
+    regret, passed = (per_seed(runs, metric)["calls"] for metric in ("regret", "gate_passed"))
+    rows = []
+    for policy in regret:
         change = 100 * (regret[policy] / regret[COLD] - 1)
         shown = "" if policy == COLD else f"{change.mean():+.0f}% ± {change.sem():.0f}%"
-        lines.append(
-            f"| {policy} | {regret[policy].mean():,.0f} ± {regret[policy].sem():,.0f} "
-            f"| {shown} | {passed[policy].mean():.0%} |"
-        )
-    return "\n".join(lines)
+        rows.append([policy, mean_and_error(regret[policy]), shown, f"{passed[policy].mean():.0%}"])
+    print_table(["Prior", "Regret", "Change, seed by seed", "Rounds that passed"], rows)
 
 
 def main() -> None:
@@ -72,7 +66,7 @@ def main() -> None:
     result = simulate(
         problem, policies, seeds=options.seeds, rounds=ROUNDS, folder=options.runs, progress=True
     )
-    print(table(result.runs))
+    print_changes(result.runs)
 
 
 if __name__ == "__main__":

@@ -17,8 +17,8 @@ from bayes_collab import RealBandit
 from bayes_collab.evaluation.contextual import ContextualProblem, simulate_contextual
 from bayes_collab.policies.baselines import OFUL, LinearThompson
 from bayes_collab.reports.curves import plot_regret
+from benchmarks.common import IMAGES, ROOT, print_table
 
-ROOT = Path(__file__).resolve().parents[1]
 PAPER = ContextualProblem()
 OTHER_SHAPES = [
     ContextualProblem(arms=60, features=80, rank=2, steps=15_000),
@@ -56,15 +56,13 @@ TRIED = {
 }
 
 
-def table(summary: pd.DataFrame, by: str) -> str:
-    lines = [f"| {by} | regret | share of random play's | CPU s |", "|---|---|---|---|"]
-    for label, rows in summary.groupby(by, sort=False):
-        mean, se = (rows.set_index("metric")[column] for column in ("mean", "se"))
-        lines.append(
-            f"| {label} | {mean['regret']:,.0f} ± {se['regret']:,.0f} "
-            f"| {mean['share_of_random']:.1%} | {mean['cpu_seconds']:.1f} |"
-        )
-    return "\n".join(lines)
+def print_regrets(summary: pd.DataFrame, by: str) -> None:
+    rows = []
+    for label, metrics in summary.groupby(by, sort=False):
+        mean, se = (metrics.set_index("metric")[column] for column in ("mean", "se"))
+        regret = f"{mean['regret']:,.0f} ± {se['regret']:,.0f}"
+        rows.append([label, regret, f"{mean['share_of_random']:.1%}", f"{mean['cpu_seconds']:.1f}"])
+    print_table([by, "regret", "share of random play's", "CPU s"], rows)
 
 
 def main() -> None:
@@ -76,14 +74,14 @@ def main() -> None:
     simulate = partial(simulate_contextual, folder=options.runs, progress=True)
     paper = {"201 arms, 200 features, rank 3": PAPER}
     if options.tune:
-        print(table(simulate(paper, TRIED, seeds=[100]).summary, "policy"))
+        print_regrets(simulate(paper, TRIED, seeds=[100]).summary, "policy")
         return
 
     result = simulate(paper, POLICIES, seeds=options.seeds)
-    print(table(result.summary, "policy"), end="\n\n")
+    print_regrets(result.summary, "policy")
     figure = plot_regret(result.curves, unit="step")
     figure.set_size_inches(8, 3.8)
-    figure.savefig(ROOT / "docs/img/real-bandit.png", dpi=100)
+    figure.savefig(IMAGES / "real-bandit.png", dpi=100)
 
     summaries = []
     for one in OTHER_SHAPES:
@@ -93,7 +91,7 @@ def main() -> None:
         )
         policy = {"defaults": partial(RealBandit, rank=one.rank)}
         summaries.append(simulate({name: one}, policy, seeds=options.seeds).summary)
-    print(table(pd.concat(summaries), "problem"))
+    print_regrets(pd.concat(summaries), "problem")
 
 
 if __name__ == "__main__":

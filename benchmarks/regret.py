@@ -1,6 +1,6 @@
 """Our defaults against every rival. Needs the `rivals` extra, unless --no-libraries is given.
 
-python -m benchmarks.regret DATA_FOLDER [--only table away textbook] [--quick]
+python -m benchmarks.regret DATA_FOLDER [--only table away textbook sample] [--quick]
 
 --quick swaps our default sampler and gate for one short chain and no gate, at a twentieth of the
 cost. It shows what the model and the exploration earn, and says nothing of convergence.
@@ -35,9 +35,11 @@ class NoGate(bc.Gate):
         return bc.Verdict(passed=True)
 
 
+QUICK = {"sampler": bc.Gibbs(chains=1, warmup=50, draws=24), "gate": NoGate()}
+
+
 def ours(options: argparse.Namespace) -> dict[str, Any]:
-    quick = {"sampler": bc.Gibbs(chains=1, warmup=50, draws=24), "gate": NoGate()}
-    return {OURS: partial(bc.ThompsonSampling, **quick if options.quick else {})}
+    return {OURS: partial(bc.ThompsonSampling, **QUICK if options.quick else {})}
 
 
 def gate_share(passed: pd.DataFrame | pd.Series, options: argparse.Namespace) -> str:
@@ -99,8 +101,24 @@ def textbook(options: argparse.Namespace) -> None:
     print_table(["Policy", "Metric", "Value"], shown[["policy", "metric", "value"]].round(2).values)
 
 
+def sample(options: argparse.Namespace) -> None:
+    """What fitting the shared parameters on a sample of users costs. Always --quick."""
+    policies = {
+        "Default": partial(bc.ThompsonSampling, **QUICK),
+        "Everyone": partial(bc.ThompsonSampling, **QUICK, max_users=None),
+    }
+    problems, seeds = ["calls", "mixture"], options.seeds[:3]
+    runs = simulate(problems, policies, seeds=seeds, users=10_000, folder=options.runs).runs
+    rows = []
+    for name in problems:
+        sampled, whole = (per_seed(runs, "regret")[name, policy] for policy in policies)
+        cost = "{:.3f} ± {:.3f}".format(*ratio(sampled, whole))
+        rows.append([name, mean_and_error(sampled), mean_and_error(whole), cost])
+    print_table(["Problem", *policies, "Ratio"], rows)
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (table, away, textbook)}
+    parts = {part.__name__: part for part in (table, away, textbook, sample)}
     parser = parser_for(__doc__, "regret", 10, list(parts))
     parser.add_argument("data", type=Path, help="the folder of the real matrices")
     parser.add_argument("--libraries", action=argparse.BooleanOptionalAction, default=True)

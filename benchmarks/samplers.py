@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -27,6 +28,7 @@ from bayes_collab.policies.baselines import ShrunkBeta, Uniform
 from benchmarks.common import print_table
 
 MODEL = bc.LowRankMixture(rank=4)
+STOCK_DRAWS = 500
 SAMPLERS = {
     "Gibbs": bc.Gibbs(),
     "SGLD, full": bc.SGLD(),
@@ -41,10 +43,10 @@ def history(is_random: bool = True) -> Counts:
 
 
 def stock_nuts(counts: Counts) -> tuple[np.ndarray, np.ndarray, float, float]:
-    """Means, sds, the cells' 5th percentile of bulk ESS, and CPU seconds with compiling."""
+    """Means, sds, the cells' 5th percentile of bulk ESS, and CPU seconds."""
     start = time.process_time()
     settings = {"num_chains": 4, "chain_method": "vectorized", "progress_bar": False}
-    mcmc = MCMC(NUTS(MODEL), num_warmup=300, num_samples=500, **settings)
+    mcmc = MCMC(NUTS(MODEL), num_warmup=300, num_samples=STOCK_DRAWS, **settings)
     mcmc.run(jax.random.key(0), counts.trials, counts.successes)
     theta = np.asarray(mcmc.get_samples(group_by_chain=True)["theta"])
     seconds = time.process_time() - start
@@ -61,21 +63,26 @@ def timed(
 
 
 def agreement(is_random: bool = True) -> None:
+    """Speed is from a first fit as long as the stock one, so that both count compiling alike."""
     counts = history(is_random)
     mean, sd, stock_ess, stock_seconds = stock_nuts(counts)
-    stock_rate = stock_ess / stock_seconds
-    rows = [["Stock NumPyro NUTS", "", "", f"{stock_ess:.0f}", f"{stock_seconds:.1f}", "1", "", ""]]
-    for name, sampler in SAMPLERS.items():
-        posterior, first = timed(counts, model=MODEL, sampler=sampler)
+
+    def row(name: str, run: str, posterior: bc.Posterior, seconds: float) -> list[str]:
         ess = posterior.verdict.table.query("kind == 'cell'")["ess_bulk"].quantile(0.05)
-        again = timed(counts, model=MODEL, sampler=sampler)[1]
         error = ((posterior.mean() - mean) ** 2).mean(axis=None) ** 0.5
-        speeds = (f"{x:.1f}" for s in (first, again) for x in (s, ess / s / stock_rate))
-        rows.append(
-            [name, f"{error:.4f}", f"{np.median(posterior.sd() / sd):.3f}", f"{ess:.0f}", *speeds]
-        )
-    header = ["Sampler", "RMS error", "Sd ratio", "ESS", "First fit, s", "x stock", "Next fit, s"]
-    print_table([*header, "x stock"], rows)
+        spread, speed = np.median(posterior.sd() / sd), ess / seconds * stock_seconds / stock_ess
+        return [
+            name,
+            run,
+            *f"{error:.4f} {spread:.3f} {ess:,.0f} {seconds:.1f} {speed:.1f}".split(),
+        ]
+
+    long = f"{STOCK_DRAWS} draws, with compiling"
+    rows = [["Stock NumPyro NUTS", long, "", "", f"{stock_ess:,.0f}", f"{stock_seconds:.1f}", "1"]]
+    for name, sampler in SAMPLERS.items():
+        runs = {long: replace(sampler, draws=STOCK_DRAWS), "Defaults, compiled": sampler}
+        rows += [row(name, run, *timed(counts, model=MODEL, sampler=runs[run])) for run in runs]
+    print_table(["Sampler", "Run", "RMS error", "Sd ratio", "ESS", "Seconds", "x stock"], rows)
 
 
 def adaptive() -> None:

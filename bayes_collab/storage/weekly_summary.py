@@ -87,5 +87,5 @@ def _gain(week: Week, first: pd.Series) -> str:
 def _files(week: Week) -> list[str]:
     job = week.job
     written = [job.out, *([job.report] if job.report and not week.report_error else [])]
-    times = ", ".join(f"{stage} {seconds:.1f}" for stage, seconds in week.seconds.items())
+    times = ", ".join(f"{stage} {seconds:.2f}" for stage, seconds in week.seconds.items())
     return [f"Wrote {' and '.join(map(str, written))}.", f"Seconds: {times}."]
