@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.special import logit
 
 from bayes_collab.elicitation.agenda import Agenda, Group, PriorDraws
 from bayes_collab.elicitation.family import (
@@ -20,10 +21,9 @@ from bayes_collab.elicitation.family import (
     reweighted,
 )
 from bayes_collab.elicitation.noise import Noise, sigmoid
-from bayes_collab.models.hierarchical import _EDGE, _LOGIT_SCALING
+from bayes_collab.models.hierarchical import _EDGE, _LOGIT_SCALING, room
 
 MU_SD = 1.5  # as in the model, where it is not an argument
-_REACH_SIZE = 40
 
 
 class HierarchicalDraws(PriorDraws):
@@ -43,15 +43,21 @@ class HierarchicalDraws(PriorDraws):
 
         self._levels = priors["levels"] / priors["levels"].sum()
         spread = noise.beta("reach_spread", *priors["reach_spread"][:, None])
-        self._reach = 1 - np.linspace(0, spread, len(self._levels), dtype=np.float32)
-        self.population = self._over_routines(self.archetypes) * (self._levels @ self._reach)
+        self._reach = np.linspace(spread, -spread, len(self._levels), dtype=np.float32)
+        self._hard_share, self._hard_factor = np.nan_to_num(priors["hard_to_reach"]) * np.ones(2)
+        rates = self.archetypes
+        others = rates + self._levels @ self._reach * room(rates)
+        mean = blended(others, float(self._hard_factor) * rates, float(self._hard_share))
+        self.population = self._over_routines(mean)
 
     @cached_property
     def person(self) -> np.ndarray:
         noise, each = self._noise, np.arange(self._noise.draws)
-        routine = noise.choice("routine", self._weights)
+        routine = self.archetypes[noise.choice("routine", self._weights), :, each].T
         reach = self._reach[noise.choice("level", self._levels[:, None]), each]
-        rates = _EDGE + (1 - 2 * _EDGE) * reach * self.archetypes[routine, :, each].T
+        is_hard = each < self._hard_share * len(each)  # an exact share, where a random one is noisy
+        rates = np.where(is_hard, self._hard_factor * routine, routine + reach * room(routine))
+        rates = _EDGE + (1 - 2 * _EDGE) * rates
         kappa = self._log_normal("kappa")
         return noise.beta("theta", kappa * rates, kappa * (1 - rates))
 
@@ -74,27 +80,19 @@ class HierarchicalFamily(Family):
 
     def adjusted(self, agenda: Agenda, knob: Knob) -> Priors:
         priors = dict(self.start)
-        logit = np.nan_to_num(priors["arm_logit"]) + by_kind(agenda, knob, "centre")
-        priors["arm_logit"] = np.where(agenda.named, logit, priors["arm_logit"])
+        centre = np.nan_to_num(priors["arm_logit"]) + by_kind(agenda, knob, "centre")
+        priors["arm_logit"] = np.where(agenda.named, centre, priors["arm_logit"])
         priors["arm_logit_sd"] = priors["arm_logit_sd"] * np.exp(by_kind(agenda, knob, "width"))
         priors["routines"] = priors["routines"] + lifts(agenda, knob, self.rank)
         rows = list(range(len(agenda.peaks)))
         priors["concentration"] = reweighted(priors["concentration"], rows, knob)
         if agenda.hardest:
-            # The last level becomes the hard to reach, and not merely so on average over the prior.
-            reach, share = agenda.hardest.below / 2, agenda.hardest.share
-            priors["reach_spread"] = _REACH_SIZE * np.array([1 - reach, reach])
-            # The rest may lean to the top, since the middle levels cap every arm's rate.
-            others = priors["levels"][:-1]
-            others = others * np.exp(knob("lean", FREE) * np.linspace(0, 1, len(others)))
-            last = others.sum() * share / (1 - share) * np.exp(knob("last level", FREE))
-            priors["levels"] = np.append(others, last)
-        if agenda.hardest or agenda.pickups:
-            # Reach caps every rate, and doubt about it is doubt about every arm.
+            # Others can fall below the mark too, so the level's share may differ from the stated.
+            turns = np.append(knob("hard share", FREE), knob("hard factor", 2 * STIFF))
+            stated = logit([agenda.hardest.share, agenda.hardest.below])
+            priors["hard_to_reach"] = sigmoid(stated + turns)
+        if agenda.hardest or agenda.is_personal:
             priors["reach_spread"] = priors["reach_spread"] * np.exp(knob("reach", STIFF, 2))
-        if agenda.pickups and not agenda.hardest:
-            tilt = knob("tilt", STIFF / 2) * np.linspace(0, 1, len(priors["levels"]))
-            priors["levels"] = priors["levels"] * np.exp(tilt)
         if agenda.is_personal:
             for name in ("kappa", "routine_spread"):
                 priors[name] = priors[name] * np.append(np.exp(knob(name, 2 * STIFF)), 1)
@@ -105,10 +103,9 @@ class HierarchicalFamily(Family):
         is_pooled = np.isnan(start["arm_logit"])
         pooled_sd = np.hypot(MU_SD, start["arm_spread"][0])
         before = np.where(is_pooled, pooled_sd, start["arm_logit_sd"])
-        logit, logit_sd = _normal(np.nan_to_num(start["arm_logit"]), before, sites["b"], weight)
+        centre, sd = _normal(np.nan_to_num(start["arm_logit"]), before, sites["b"], weight)
 
-        rates = np.clip(sites["V"], _EDGE, 1 - _EDGE)
-        w = np.log(rates / (1 - rates))
+        w = logit(np.clip(sites["V"], _EDGE, 1 - _EDGE))
         w -= np.einsum("dc,dca->da", sites["weights"], w)[:, None]
         spread = np.sqrt((sites["routine_spread"] ** 2).mean())
         routines, doubt = _normal(start["routines"], spread, w, weight)
@@ -117,8 +114,8 @@ class HierarchicalFamily(Family):
         log_kappa, log_kappa_sd = _normal(np.log(median), log_sd, np.log(sites["kappa"]), weight)
         sizes, reach = matched_dirichlet(sites["weights"]), matched_beta(sites["reach_spread"])
         return start | {
-            "arm_logit": logit,
-            "arm_logit_sd": logit_sd,
+            "arm_logit": centre,
+            "arm_logit_sd": sd,
             "routines": routines,
             # This now says how far new routines lie from the old. Its own doubt is kept, so that
             # the new programme's calls can overrule routines that have not carried over.

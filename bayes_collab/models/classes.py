@@ -13,7 +13,7 @@ import numpyro
 import numpyro.distributions as dist
 
 from bayes_collab.models.distributions import log_rising, pulls_log_likelihood
-from bayes_collab.models.protocol import USER_PLATE, Density, Model, Sites
+from bayes_collab.models.protocol import USER_PLATE, Density, Model, Position, Sites
 
 
 class Classes(NamedTuple):
@@ -86,6 +86,12 @@ class ClassModel(Model):
 
 class ClassDensity(Density, Protocol):
     def classes(self, shared: Sites) -> Classes: ...
+
+    def information(self, position: Position) -> tuple[jax.Array, jax.Array]:
+        """The two parts of the flattened sites' precision: the data's, and the prior's diagonal.
+
+        The first is the outer product of the users' scores, which is far cheaper than the Hessian.
+        """
 
 
 def sample_log_weights(concentration: np.ndarray) -> jax.Array:

@@ -23,9 +23,8 @@ from bayes_collab.models.priors import (
 from bayes_collab.models.tally import rising_sums, tally_blocks
 
 _MAX_LEVELS = 16
-_LOGIT_SCALING = (
-    0.35  # the mean of sigmoid(Normal(m, s)) is close to sigmoid(m / sqrt(1 + 0.35 s^2))
-)
+# The mean of sigmoid(Normal(m, s)) is close to sigmoid(m / sqrt(1 + 0.35 s^2)).
+_LOGIT_SCALING = 0.35
 _EDGE = 1e-4  # keeps every Beta's parameters above 0
 
 
@@ -35,17 +34,22 @@ class HierarchicalMixture(ClassModel):
         b[j]   ~ Normal(mu, arm_spread)            how good arm j is for everyone
         w[c,j] ~ Normal(routines[c,j], routine_spread), centred over the population
         V[c,j] = sigmoid(b[j] sqrt(1 + 0.35 var(w[:,j])) + w[c,j])
-        reach[l] falls evenly from 1 to 1 - reach_spread
+        reach[l] falls evenly from reach_spread to -reach_spread
         user i: c ~ weights ~ Dirichlet(concentration), and l ~ levels
-        theta[i,j] ~ Beta(kappa p, kappa (1 - p)), where p = reach[l] V[c,j]
+        theta[i,j] ~ Beta(kappa p, kappa (1 - p)), where p = V[c,j] + reach[l] room(V[c,j])
+
+    room(V) is a smooth min(V, 1 - V), so reach scales a low rate, and a high rate's misses.
 
     The data set `arm_spread`, `routine_spread`, `reach_spread` and `kappa`, and so how much arms,
     archetypes and single users differ. The arguments of those names are their priors: Beta(a, b)
     for `reach_spread`, and for the others a log-normal's (median, sd of the log).
 
-    `levels` holds the shares of the levels, most reachable first. An arm with an `arm_logit` has
-    b[j] ~ Normal(arm_logit[j], arm_logit_sd[j]) and is not pooled with the others. These two and
-    `routines` (archetypes x arms) are matched by arm id if they are a Series, dict or DataFrame.
+    `levels` holds the shares of the levels, most reachable first. `hard_to_reach=(share, factor)`
+    puts that share of users in one more level, where p = factor V[c,j].
+
+    An arm with an `arm_logit` has b[j] ~ Normal(arm_logit[j], arm_logit_sd[j]) and is not pooled
+    with the others. These two and `routines` (archetypes x arms) are matched by arm id if they are
+    a Series, dict or DataFrame.
     """
 
     def __init__(
@@ -53,6 +57,7 @@ class HierarchicalMixture(ClassModel):
         rank: int = 8,
         *,
         levels: Any = (1, 1, 1),
+        hard_to_reach: tuple[float, float] | None = None,
         concentration: Any = 2.0,
         arm_logit: Any = None,
         arm_logit_sd: Any = 0.5,
@@ -65,6 +70,7 @@ class HierarchicalMixture(ClassModel):
         require_whole("rank", rank, 1, MAX_RANK)
         self._rank = int(rank)
         self._levels = positive_numbers("levels", levels, 2, _MAX_LEVELS)
+        self._hard_to_reach = None if hard_to_reach is None else _fractions(hard_to_reach)
         self._concentration = archetype_vector("concentration", concentration, rank)
         self._arm_logit = Prior.of("arm_logit", arm_logit, "arm", default=np.nan, positive=False)
         self._arm_logit_sd = Prior.of("arm_logit_sd", arm_logit_sd, "arm", default=0.5)
@@ -106,9 +112,14 @@ class HierarchicalMixture(ClassModel):
                 V = jax.nn.sigmoid(b * jnp.sqrt(1 + _LOGIT_SCALING * weights @ w**2) + w)
                 numpyro.deterministic("V", V)
 
-        reach = 1 - reach_spread * np.linspace(0, 1, len(self._levels))
-        rates = (V[:, None] * reach[:, None]).reshape(-1, arms)
-        log_shares = log_weights[:, None] + np.log(self._levels / self._levels.sum())
+        reach = reach_spread * np.linspace(1, -1, len(self._levels))
+        rates = V[:, None] + reach[:, None] * room(V)[:, None]
+        shares = self._levels / self._levels.sum()
+        if self._hard_to_reach is not None:
+            share, factor = self._hard_to_reach
+            rates = jnp.concatenate([rates, factor * V[:, None]], axis=1)
+            shares = np.append((1 - share) * shares, share)
+        log_shares, rates = log_weights[:, None] + np.log(shares), rates.reshape(-1, arms)
         return Classes(log_shares.ravel(), _EDGE + (1 - 2 * _EDGE) * rates, kappa)
 
     def _log_normal(self, name: str) -> dist.Distribution:
@@ -129,6 +140,7 @@ class HierarchicalMixture(ClassModel):
         return {
             "rank": self.rank,
             "levels": self._levels.tolist(),
+            "hard_to_reach": self._hard_to_reach,
             "concentration": vector_to_json(self._concentration),
             **{prior.name: prior.to_json() for prior in self._arm_priors()},
             **{name: pair.tolist() for name, pair in self._pairs.items()},
@@ -145,3 +157,15 @@ class HierarchicalMixture(ClassModel):
 
     def _conditionals(self) -> HierarchicalConditionals:
         return HierarchicalConditionals(self._log_normal("routine_spread"))
+
+
+def room(rate: Any) -> Any:
+    """How far reach may move a rate either way. Even moves keep the mean apart from the spread."""
+    return rate * (1 - rate) * (rate**2 + (1 - rate) ** 2) ** -0.5
+
+
+def _fractions(hard_to_reach: Any) -> list[float]:
+    pair = positive_numbers("hard_to_reach", hard_to_reach, 2, 2)
+    if (pair >= 1).any():
+        raise InputError(f"hard_to_reach is a share and a factor below 1, not {hard_to_reach!r}")
+    return pair.tolist()

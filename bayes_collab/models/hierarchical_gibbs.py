@@ -13,19 +13,47 @@ import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax.flatten_util import ravel_pytree
 
+from bayes_collab.models.classes import ClassDensity
 from bayes_collab.models.distributions import log_gamma_draw
 from bayes_collab.models.moves import blended, covariance_root, hamiltonian_move
 from bayes_collab.models.protocol import Density, Position, Sites
 
-_LEAPS = 12
+_LEAPS = 9
+# Shares of the information that are added to the metric's diagonal. Routines turn and trade places
+# as a chain moves, so each is given some of the stiffness of its own cell and of its arm's others.
+_DIAGONAL_SHARE, _CELL_SHARE, _ARM_SHARE = 0.002, 0.05, 0.4
+_HALF_CENTRED = 3.0  # the information in an arm's typical z, against the prior's 1
 _TRANSFERS = 4
 # With more users, how many routines a group has hardly moves its share, and a transfer would only
 # spoil the Hamiltonian move's metric.
 _MOST_USERS_FOR_TRANSFERS = 512
 
 
+class Centring(NamedTuple):
+    """Coordinates in which z is multiplied by (routine_spread / its anchor) ** amount.
+
+    Where calls pin an arm's routines down, z must shrink as the spread grows. No fixed metric can
+    follow that ridge, since it turns with the routines. An amount near 1 straightens it.
+    """
+
+    amount: jax.Array  # per arm
+    anchor: jax.Array
+
+    def log_scale(self, sites: Sites) -> jax.Array:
+        return self.amount * (sites["routine_spread"] - self.anchor)
+
+    def applied(self, shared: Sites) -> Sites:
+        return shared | {"z": shared["z"] * jnp.exp(self.log_scale(shared))}
+
+    def undone(self, moved: Sites) -> tuple[Sites, jax.Array]:
+        """Also the log Jacobian."""
+        log_scale = self.log_scale(moved)
+        return moved | {"z": moved["z"] / jnp.exp(log_scale)}, -len(moved["z"]) * log_scale.sum()
+
+
 class Tuning(NamedTuple):
     log_step: jax.Array
+    centring: Centring
     precision: jax.Array
     root: jax.Array
 
@@ -36,27 +64,45 @@ class HierarchicalConditionals:
     sweeps_per_draw: int = 1
 
     def start(self, density: Density, position: Position) -> Tuning:
-        size = len(ravel_pytree(position.shared)[0])
-        return Tuning(jnp.full(1, -1.3), jnp.zeros((size, size)), jnp.zeros((size, size)))
+        empty = jnp.zeros(2 * ravel_pytree(position.shared)[0].shape)
+        centring = Centring(jnp.zeros_like(position.shared["b"]), jnp.zeros(()))
+        return Tuning(jnp.full(1, -1.3), centring, empty, empty)
 
-    def retune(self, density: Density, position: Position, tuning: Tuning) -> Tuning:
-        precision = blended(tuning.precision, density.curvature(position))
-        return Tuning(tuning.log_step, precision, covariance_root(precision))
+    def retune(self, density: ClassDensity, position: Position, tuning: Tuning) -> Tuning:
+        information, prior = density.information(position)
+        shared = position.shared
+        point, unravel = ravel_pytree(shared)
+        own = unravel(jnp.diag(information))["z"]
+        typical = jnp.expm1(jnp.log1p(own).mean(axis=0))
+        centring = Centring(typical / (typical + _HALF_CENTRED), shared["routine_spread"])
+        jacobian = jax.jacfwd(lambda x: ravel_pytree(centring.undone(unravel(x))[0])[0])(point)
+        information = jacobian.T @ information @ jacobian
+
+        added = unravel(_DIAGONAL_SHARE * jnp.diag(information))
+        added["z"] = _CELL_SHARE * own + _ARM_SHARE * typical
+        added["routine_spread"] += 2 * len(own) * (centring.amount**2).sum()  # from z's prior
+        latest = information + jnp.diag(prior + ravel_pytree(added)[0])
+        precision = blended(tuning.precision, latest)
+        return Tuning(tuning.log_step, centring, precision, covariance_root(precision))
 
     def sweep(
         self, density: Density, key: jax.Array, position: Position, tuning: Tuning, rate: jax.Array
     ) -> tuple[Position, Tuning]:
         move_key, spread_key, transfer_key = jax.random.split(key, 3)
-        point, unravel = ravel_pytree(position.shared)
+        point, unravel = ravel_pytree(tuning.centring.applied(position.shared))
+
+        def undone(column: jax.Array) -> tuple[Sites, jax.Array]:
+            return tuning.centring.undone(unravel(column[:, 0]))
 
         def value_and_grad(column: jax.Array) -> tuple[jax.Array, jax.Array]:
-            value, gradient = density.value_and_grad(Position(unravel(column[:, 0]), {}))
-            return value[None], ravel_pytree(gradient.shared)[0][:, None]
+            (shared, log_jacobian), pull_back = jax.vjp(undone, column)
+            value, gradient = density.value_and_grad(Position(shared, {}))
+            return (value + log_jacobian)[None], pull_back((gradient.shared, jnp.ones(())))[0]
 
         move = hamiltonian_move(
             move_key, point[:, None], value_and_grad, tuning.log_step, _LEAPS, tuning.root[None]
         )
-        shared = self._redraw_spread(spread_key, unravel(move.point[:, 0]))
+        shared = self._redraw_spread(spread_key, undone(move.point)[0])
         if len(shared["size"]) >= 3 and density.capacity <= _MOST_USERS_FOR_TRANSFERS:
             shared = _transfer_routines(density, transfer_key, shared)
         return Position(shared, {}), tuning._replace(log_step=move.adapted(tuning.log_step, rate))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
 from bayes_collab.models.classes import Classes, ClassModel
-from bayes_collab.models.distributions import beta_draw
+from bayes_collab.models.distributions import beta_draw, total_log_sum_exp
 from bayes_collab.models.protocol import Block, Position, Sites
 from bayes_collab.models.tracing import Trace, trace_at
 from bayes_collab.samplers.target import LEAST_CURVATURE, Observation, Target
@@ -33,10 +33,14 @@ class SummedTarget(Target):
 
     def log_users(self, shared: Sites, local: Sites, block: Block) -> jax.Array:
         log_joint, common = self.model._log_joint(self.classes(shared), block.inputs)
-        return self.power * (jax.nn.logsumexp(log_joint, axis=1).sum() + common)
+        return self.power * (total_log_sum_exp(log_joint) + common)
 
     def curvature(self, position: Position) -> jax.Array:
-        """The outer product of the users' scores, which is far cheaper than the Hessian."""
+        information, prior = self.information(position)
+        return information + jnp.diag(prior + _DIAGONAL_SHARE * jnp.diag(information))
+
+    def information(self, position: Position) -> tuple[jax.Array, jax.Array]:
+        """See `ClassDensity.information`."""
         point, unravel = ravel_pytree(position.shared)
         classes, pull_back = jax.vjp(lambda point: self.classes(unravel(point)), point)
 
@@ -50,8 +54,7 @@ class SummedTarget(Target):
 
         information = self.power * jnp.nan_to_num(self.over_users(visit, None, None)[1])
         prior = jnp.diag(jax.hessian(lambda point: self.log_prior(unravel(point)))(point))
-        diagonal = jnp.maximum(-prior, LEAST_CURVATURE) + _DIAGONAL_SHARE * jnp.diag(information)
-        return information + jnp.diag(diagonal)
+        return information, jnp.maximum(-prior, LEAST_CURVATURE)
 
     def observe(self, key: jax.Array, position: Position) -> tuple[Observation, None]:
         trace = self._shared_trace(position.shared)
@@ -64,7 +67,7 @@ class SummedTarget(Target):
                 jnp.where(rows >= 0, block.inputs["trials"][rows, self.cell_arms], 0),
                 jnp.where(rows >= 0, block.inputs["successes"][rows, self.cell_arms], 0),
             )
-            return None, (jax.nn.logsumexp(log_joint, axis=1).sum() + common, *monitored)
+            return None, (total_log_sum_exp(log_joint) + common, *monitored)
 
         _, (log_likelihood, log_joint, trials, successes) = self.over_users(
             visit, None, self.local.cell_rows

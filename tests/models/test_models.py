@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numpyro import handlers
 from numpyro.infer import MCMC, NUTS, Predictive
 from scipy import special, stats
 
@@ -38,6 +39,17 @@ def test_the_prior_on_v_makes_each_rate_a_beta(alpha, beta):
     assert stats.kstest(rates.ravel(), stats.beta(alpha, beta).cdf).pvalue > 0.001
 
 
+def test_reach_leaves_a_routines_mean_alone_and_the_hard_to_reach_get_their_share():
+    model = bc.HierarchicalMixture(rank=2, hard_to_reach=(0.2, 0.05))
+    sites = handlers.trace(handlers.seed(model, 0)).get_trace(np.ones((1, 50), int))
+    log_weights, rates, _ = map(np.asarray, sites["successes"]["fn"].classes)
+    rates, routines = rates.reshape(2, 4, 50), np.asarray(sites["V"]["value"])
+    assert np.exp(log_weights).reshape(2, 4).sum(axis=0) == pytest.approx([0.8 / 3] * 3 + [0.2])
+    assert rates[:, :3].mean(axis=1) == pytest.approx(routines, abs=2e-4)
+    assert rates[:, 3] == pytest.approx(0.05 * routines, abs=2e-4)
+    assert (np.diff(rates[:, :3], axis=1) < 0).all() and ((rates > 0) & (rates < 1)).all()
+
+
 def test_labelled_priors_follow_ids_and_not_positions():
     model = bc.LowRankMixture(rank=2, alpha={"late": 3, "early": 5}, lam={"bo": [2, 4]})
     lined_up = model._for_columns(pd.Index(["early", "noon", "late"]), 2)
@@ -52,6 +64,7 @@ def test_labelled_priors_follow_ids_and_not_positions():
         bc.LowRankMixture(rank=2, lam=pd.DataFrame([[1, 2]], index=[7]), alpha=pd.Series({"a": 2})),
         bc.ClusterMixture(rank=2, beta=[[1], [2]], concentration=[1, 3]),
         bc.HierarchicalMixture(rank=2, arm_logit={"a": 0.5}, routines={"a": [1, -1]}),
+        bc.HierarchicalMixture(hard_to_reach=(0.2, 0.05)),
     ],
 )
 def test_settings_rebuild_an_equal_model(model):
@@ -70,6 +83,7 @@ def test_settings_rebuild_an_equal_model(model):
         (bc.LowRankMixture, {"beta": 2, "link": "sigmoid"}),
         (bc.ClusterMixture, {"concentration": [1, 2]}),
         (bc.HierarchicalMixture, {"kappa": 20}),
+        (bc.HierarchicalMixture, {"hard_to_reach": (25, 0.1)}),
         (bc.HierarchicalMixture, {"routines": np.nan}),
     ],
 )
@@ -97,10 +111,11 @@ def test_softplus_keeps_its_digits_in_both_tails():
     assert distributions.softplus(x) == pytest.approx(np.logaddexp(0, x), rel=3e-5, abs=0)
 
 
-def random_case(seed, most):
+def random_case(seed, most, arms=4):
     rng = np.random.default_rng(seed)
-    trials = rng.integers(most + 1, size=(64, 4)) * rng.integers(2, size=(64, 4))
-    parts = (np.log(rng.dirichlet(np.ones(3))), rng.uniform(0.02, 0.98, (3, 4)), rng.uniform(1, 50))
+    trials = rng.integers(most + 1, size=(64, arms)) * rng.integers(2, size=(64, arms))
+    rates = rng.uniform(0.02, 0.98, (3, arms))
+    parts = (np.log(rng.dirichlet(np.ones(3))), rates, rng.uniform(1, 50))
     classes = Classes(*(np.float32(part) for part in parts))
     return classes, trials, rng.binomial(trials, rng.random(trials.shape))
 
@@ -117,7 +132,7 @@ def by_scipy(classes, trials, successes):
 @jax.value_and_grad
 def sparse(classes, tally):
     log_joint, common = bc.HierarchicalMixture()._log_joint(classes, {"tally": tally})
-    return jax.nn.logsumexp(log_joint, axis=1).sum() + common
+    return distributions.total_log_sum_exp(log_joint) + common
 
 
 @jax.jit
@@ -129,7 +144,7 @@ def dense(classes, trials, successes):
 @settings(derandomize=True, deadline=None, max_examples=15)
 @given(st.integers(0, 999), st.sampled_from([0, 1, 5, 30, 200]))
 def test_the_sparse_likelihood_is_the_declared_one(seed, most):
-    classes, trials, successes = random_case(seed, most)
+    classes, trials, successes = random_case(seed, most, arms=11)
     tally = jax.tree.map(lambda leaf: leaf[0], tally_blocks(trials[None], successes[None]))
     (value, gradient), declared = sparse(classes, tally), dense(classes, trials, successes)
     exact = special.logsumexp(by_scipy(classes, trials, successes), axis=1).sum()

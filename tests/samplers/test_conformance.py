@@ -79,9 +79,10 @@ def hierarchical_prior(rng):
     w -= weights[:, None] @ w
     routine = picked(rng, expit(b * np.sqrt(1 + 0.35 * weights[:, None] @ w**2) + w), weights)
     level = rng.choice(
-        np.linspace(0, 1, len(levels)), (PARTICLES, USERS, 1), p=levels / levels.sum()
+        np.linspace(1, -1, len(levels)), (PARTICLES, USERS, 1), p=levels / levels.sum()
     )
-    rate = routine * (1 - rng.beta(*settings["reach_spread"], (PARTICLES, 1, 1)) * level)
+    room = 1 / np.hypot(1 / routine, 1 / (1 - routine))
+    rate = routine + rng.beta(*settings["reach_spread"], (PARTICLES, 1, 1)) * level * room
     rate, kappa = rate.clip(1e-4, 1 - 1e-4), log_normal("kappa")
     return rng.beta(kappa * rate, kappa * (1 - rate))
 
