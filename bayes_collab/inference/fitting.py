@@ -10,7 +10,7 @@ import pandas as pd
 
 from bayes_collab.data.counts import Counts
 from bayes_collab.errors import InputError, require_one_of, require_whole
-from bayes_collab.inference.gate import Gate
+from bayes_collab.inference.gate import APART_RHAT, Gate
 from bayes_collab.inference.outcomes import GOALS, outcome_count, side_by_side
 from bayes_collab.inference.posterior import Posterior
 from bayes_collab.inference.verdict import Verdict
@@ -164,9 +164,14 @@ def sample_until_passed(
         if is_hopeless or extension == gate.extensions:
             break
         # The cells cost ten times as much to check, and cannot rescue a failure.
-        if check().passed and (verdict := check(cells=cells)).passed:
+        if (verdict := check()).passed and (verdict := check(cells=cells)).passed:
             return draws, verdict
-        draws = run.sample(length << extension)
+        if extension and verdict.table.query("kind == 'global'")["rhat"].max() > APART_RHAT:
+            # A chain may have left a poor mode by now, and its time there would spoil every check.
+            run.discard()
+            draws = run.sample(2 * length << extension)
+        else:
+            draws = run.sample(length << extension)
     return draws, check(cells=cells)
 
 

@@ -19,10 +19,11 @@ from bayes_collab.errors import (
 from bayes_collab.inference import arviz_bridge
 from bayes_collab.inference.verdict import Verdict
 
+APART_RHAT = 1.1
+
 _CELL_SHARE = 0.95
 _DIVERGENT_SHARE = 0.01
 _FEWEST_DRAWS = 4  # ArviZ's own minimum
-_APART_RHAT = 1.1
 _MIXED_ALONE_ESS = 25
 
 
@@ -143,7 +144,7 @@ def _defects(draws: np.ndarray, names: pd.Index) -> list[str]:
 
 def _advice(draws: np.ndarray, rhats: np.ndarray) -> str:
     worst = np.argsort(-rhats)[:5]
-    apart = draws[..., worst[rhats[worst] > _APART_RHAT]]
+    apart = draws[..., worst[rhats[worst] > APART_RHAT]]
     if apart.size:
         alone = np.array([arviz_bridge.ess(chain[None], "bulk") for chain in apart])
         if np.median(alone) >= _MIXED_ALONE_ESS:

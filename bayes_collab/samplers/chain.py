@@ -90,6 +90,13 @@ class Chain:
             self._keep(machines.fetched(self._advance(size, 0)), size)
             tick(size)
 
+    def discard(self) -> None:
+        self._chunks, self._kept = [], []
+        self._drawn, self._retuned, self.stride = 0, 0, 1
+        self.moments = machines.placed(
+            jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), self.moments)
+        )
+
     def history(self) -> Chunk:
         chunk = jax.tree.map(lambda *parts: np.concatenate(parts), *self._chunks)
         return chunk._replace(local=stacked(self._kept))

@@ -74,6 +74,11 @@ class Run:
             chunk.observation, chunk.statistics, chunk.shared, chunk.local, stride, *moments
         )
 
+    def discard(self) -> None:
+        """Count every draw so far as warm-up. Each chain goes on from where it is."""
+        for chain in self._chains:
+            chain.discard()
+
     def warm_start(self) -> WarmStart:
         ends = stacked([machines.fetched(chain.state.position) for chain in self._chains])
         local = {

@@ -1,5 +1,6 @@
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -10,7 +11,7 @@ import pytest
 
 import bayes_collab as bc
 from bayes_collab.data.counts import Counts
-from bayes_collab.inference.fitting import Recipe
+from bayes_collab.inference.fitting import Recipe, sample_until_passed
 
 COVIDAFFECT = Path(__file__).parents[3] / "shared" / "data" / "covidaffect_log.csv"
 ROWS = np.array([[0.9, 0.8, 0.1, 0.1], [0.1, 0.2, 0.9, 0.7]])
@@ -52,6 +53,40 @@ def test_extension_stops_at_the_first_pass():
     posterior, _ = fitted(two_groups(), sampler=bc.Gibbs(draws=10), gate=bc.Gate(extensions=8))
     assert posterior.verdict.passed
     assert 10 < posterior.verdict.draws < 2560
+
+
+class TrappedAtFirst:
+    """A run of independent draws, but for the first 400 of one chain."""
+
+    def __init__(self):
+        self.stream = np.random.default_rng(0).normal(size=(4, 10_000))
+        self.stream[0, :400] -= 5
+        self.first = self.last = 0
+
+    def sample(self, draws):
+        self.last += draws
+        return SimpleNamespace(values=self.stream[:, self.first : self.last], statistics={})
+
+    def discard(self):
+        self.first = self.last
+
+
+def test_time_in_a_poor_mode_is_dropped_and_does_not_spoil_later_checks():
+    run = TrappedAtFirst()
+    draws, verdict = sample_until_passed(
+        run, 100, bc.Gate(), lambda draws: ({"log_likelihood": draws.values}, {})
+    )
+    assert verdict.passed and draws.values.min() > -5
+    assert not bc.Gate().check({"all": run.stream[:, : verdict.draws]}).passed
+
+
+def test_dropped_draws_leave_no_trace_in_the_means(monkeypatch):
+    monkeypatch.setattr("bayes_collab.inference.fitting.APART_RHAT", 0)
+    gate = bc.Gate(ess=10**6, extensions=2)
+    posterior, _ = fitted(two_groups(), sampler=bc.Gibbs(warmup=0, draws=5), gate=gate)
+    theta = posterior._theta(pd.RangeIndex(60), np.arange(4 * 20), np.random.default_rng(0))
+    assert posterior.verdict.draws == 20
+    assert posterior.mean().to_numpy() == pytest.approx(theta.mean(axis=0), abs=1e-4)
 
 
 def test_fit_warns_and_returns_a_failed_posterior_unless_told_to_raise():

@@ -81,7 +81,7 @@ def hierarchical_prior(rng):
     level = rng.choice(
         np.linspace(1, -1, len(levels)), (PARTICLES, USERS, 1), p=levels / levels.sum()
     )
-    room = 1 / np.hypot(1 / routine, 1 / (1 - routine))
+    room = routine * (1 - routine) / np.hypot(routine, 1 - routine)
     rate = routine + rng.beta(*settings["reach_spread"], (PARTICLES, 1, 1)) * level * room
     rate, kappa = rate.clip(1e-4, 1 - 1e-4), log_normal("kappa")
     return rng.beta(kappa * rate, kappa * (1 - rate))
