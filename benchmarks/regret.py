@@ -107,14 +107,12 @@ def sample(options: argparse.Namespace) -> None:
         "Default": partial(bc.ThompsonSampling, **QUICK),
         "Everyone": partial(bc.ThompsonSampling, **QUICK, max_users=None),
     }
-    problems, seeds = ["calls", "mixture"], options.seeds[:3]
-    runs = simulate(problems, policies, seeds=seeds, users=10_000, folder=options.runs).runs
-    rows = []
-    for name in problems:
-        sampled, whole = (per_seed(runs, "regret")[name, policy] for policy in policies)
-        cost = "{:.3f} ± {:.3f}".format(*ratio(sampled, whole))
-        rows.append([name, mean_and_error(sampled), mean_and_error(whole), cost])
-    print_table(["Problem", *policies, "Ratio"], rows)
+    runs = simulate(
+        "calls", policies, seeds=options.seeds[:3], users=10_000, folder=options.runs
+    ).runs
+    sampled, whole = (per_seed(runs, "regret")["calls", policy] for policy in policies)
+    cost = "{:.3f} ± {:.3f}".format(*ratio(sampled, whole))
+    print_table([*policies, "Ratio"], [[mean_and_error(sampled), mean_and_error(whole), cost]])
 
 
 def main() -> None:

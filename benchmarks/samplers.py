@@ -8,17 +8,20 @@ The data are synthetic: `mixture` called at random or, for `adaptive`, by the sh
 
 import argparse
 import os
-import subprocess
-import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import partial
+from multiprocessing import get_context
+from typing import Any
 
 import jax
 import numpy as np
 from numpyro.infer import MCMC, NUTS
 
 import bayes_collab as bc
+from bayes_collab.cli.fit_options import use_compilation_cache
 from bayes_collab.data.counts import Counts
 from bayes_collab.evaluation import make_problem
 from bayes_collab.evaluation.loop import Schedule, run
@@ -28,7 +31,7 @@ from bayes_collab.policies.baselines import ShrunkBeta, Uniform
 from benchmarks.common import print_table
 
 MODEL = bc.LowRankMixture(rank=4)
-STOCK_DRAWS = 500
+STOCK_DRAWS, TURNS = 500, 5
 SAMPLERS = {
     "Gibbs": bc.Gibbs(),
     "SGLD, full": bc.SGLD(),
@@ -90,20 +93,38 @@ def adaptive() -> None:
 
 
 def cores() -> None:
-    """Each count of cores gets a fresh process, since XLA sizes its threads once."""
-    program = "from benchmarks.samplers import time_on_these_cores as main; main()"
-    allowed = sorted(os.sched_getaffinity(0))
-    for count in (1, 2):
-        pinned = ["taskset", "-c", ",".join(map(str, allowed[:count]))]
-        subprocess.run([*pinned, sys.executable, "-c", program], check=True)
+    """A process for each count of cores, as XLA sizes its threads once.
+
+    They take turns, so that a shared machine's changes of speed fall on both alike.
+    """
+    allowed, counts, rows = sorted(os.sched_getaffinity(0)), history(), []
+    pinned = partial(ProcessPoolExecutor, 1, get_context("spawn"), os.sched_setaffinity)
+    with pinned((0, allowed[:1])) as one, pinned((0, allowed[:2])) as two:
+        for name in ("Gibbs", "SGLD, full"):
+            turns = [
+                [pool.submit(wall_seconds, name, counts).result() for pool in (one, two)]
+                for _ in range(1 + TURNS)
+            ]
+            slow, fast = np.median(turns[1:], axis=0)  # the first turn compiles
+            rows.append([name, *(f"{x:.2f}" for x in (slow[0], fast[0], *(slow / fast)))])
+    print_table(["Sampler", "One core, s", "Two, s", "Speed-up", "With the gate"], rows)
 
 
-def time_on_these_cores() -> None:
-    counts = history()
-    for model in (MODEL, bc.HierarchicalMixture()):
-        options = {"model": model, "sampler": bc.Gibbs(draws=500), "gate": bc.Gate(extensions=0)}
-        seconds = [timed(counts, time.perf_counter, **options)[1] for _ in range(2)]
-        print(f"{len(os.sched_getaffinity(0))} core(s), {type(model).__name__}: {seconds[1]:.1f} s")
+def wall_seconds(name: str, counts: Counts) -> tuple[float, float]:
+    """Of a fit, without and with the gate, for which ArviZ uses one core."""
+    use_compilation_cache()
+    checks = []
+
+    class TimedGate(bc.Gate):
+        def check(self, *arguments: Any, **options: Any) -> bc.Verdict:
+            start = time.perf_counter()
+            verdict = super().check(*arguments, **options)
+            checks.append(time.perf_counter() - start)
+            return verdict
+
+    sampler, gate = replace(SAMPLERS[name], draws=STOCK_DRAWS), TimedGate(extensions=0)
+    _, seconds = timed(counts, time.perf_counter, model=MODEL, sampler=sampler, gate=gate)
+    return seconds - sum(checks), seconds
 
 
 def main() -> None:

@@ -128,7 +128,8 @@ def rival(_: Path) -> None:
 
 
 def growth(folder: Path) -> None:
-    for users in (100_000, 1_000_000):
+    # The first run fills the compile cache, which would otherwise flatter the growth.
+    for users in (100_000, 100_000, 1_000_000):
         shutil.rmtree(folder / "state", ignore_errors=True)
         command(folder, users, "history", "--capacity", str(users // 12), "--report", "report.html")
 

@@ -10,6 +10,8 @@ import jax
 from bayes_collab.samplers import machines
 
 _KEPT = 24
+# Chains already fill the cores, so splitting a block's small loops between them only adds work.
+_OPTIONS = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 _compiled: OrderedDict[Any, list[Callable[..., Any]]] = OrderedDict()
 
 
@@ -25,7 +27,7 @@ def compiled(name: Any, arguments: Any, trace: Callable[[], Iterable[Any]]) -> l
         # By default a GPU rounds matrix products to three digits, too few for a log density.
         precision = None if jax.default_backend() == "cpu" else "highest"
         with jax.default_matmul_precision(precision), ThreadPoolExecutor() as pool:
-            jobs = [pool.submit(program.compile) for program in trace()]
+            jobs = [pool.submit(program.compile, _OPTIONS) for program in trace()]
             _compiled[key] = [job.result() for job in jobs]
         if len(_compiled) > _KEPT:
             _compiled.popitem(last=False)

@@ -6,6 +6,7 @@ from threading import Event
 from typing import Any, NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from bayes_collab.samplers import machines
@@ -105,6 +106,7 @@ class Run:
         total, stopped = draws * len(self._chains), Event()
         with (
             tqdm(desc=stage, total=total, unit="draw", disable=not self._show_progress) as bar,
+            threadpool_limits(1, "blas"),  # its idle threads would spin on the other chains' cores
             ThreadPoolExecutor(workers) as pool,
         ):
 
