@@ -62,7 +62,7 @@ def test_gzip_parquet_and_xlsx_read_alike(write, tmp_path):
     clean.astype({"arm": "category", "reward": bool}).to_parquet(tmp_path / "log.parquet")
     table = [["Week 3"], [], ["User", "Slot", "Answered"], *ROWS[:2], [7, "am", False]]
     for path in (
-        write(gzip.compress(CLEAN.encode()), "log.csv.gz"),
+        write(gzip.compress(CLEAN.encode(), mtime=0), "log.csv.gz"),
         tmp_path / "log.parquet",
         workbook(tmp_path / "log.xlsx", about=[["A cover sheet"]], calls=table),
     ):
@@ -192,7 +192,7 @@ def test_a_header_alone_is_an_empty_log(write, tmp_path):
         ("", "log.csv", "is empty"),
         ("a,am,1\n", "log.csv", "no user column"),
         ('user,arm,reward,note\na,am,1,"oops\nb,am,0,\n', "log.csv", "never closed"),
-        (gzip.compress(CLEAN.encode())[:-12], "log.csv.gz", "cannot be read"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "log.csv.gz", "cannot be read"),
         (b"PAR1 cut short", "log.parquet", "cannot be read"),
         (b"PK\x03\x04 cut short", "log.xlsx", "cannot be read"),
         (b"\xd0\xcf\x11\xe0\0\0", "log.xls", "not text"),
