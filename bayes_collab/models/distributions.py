@@ -29,7 +29,7 @@ softplus.defjvps(lambda tangent, _, x: tangent * jax.nn.sigmoid(x))
 
 @jax.custom_jvp
 def total_log_sum_exp(rows: jax.Array) -> jax.Array:
-    """The sum of each row's logsumexp, with a gradient that takes half the automatic one's time."""
+    """The sum of each row's logsumexp, with a gradient that takes each exponential once."""
     return jax.nn.logsumexp(rows, axis=1).sum()
 
 

@@ -114,7 +114,8 @@ def test_the_same_seed_gives_the_same_posterior():
 
 
 def test_a_sample_of_users_is_named_in_the_verdict_and_everyone_keeps_their_history():
-    posterior = bc.fit(two_groups(users=500), max_users=60)
+    # Eight routines are slow to trade places between two clean groups, so allow more draws.
+    posterior = bc.fit(two_groups(users=500), max_users=60, gate=bc.Gate(extensions=6))
     assert posterior.verdict.passed
     assert "60 of the 500 users" in posterior.verdict.notes[0]
     assert np.abs(posterior.mean() - ROWS[np.arange(500) % 2]).mean(axis=None) < 0.06

@@ -103,7 +103,8 @@ MODELS = {
 }
 SAMPLERS = {
     "gibbs": bc.Gibbs(draws=1500),
-    "nuts": bc.NUTS(draws=600),
+    # With so few calls, the default target diverges on about 1% of hierarchical draws.
+    "nuts": bc.NUTS(draws=600, target_accept=0.92),
     "sgld": bc.SGLD(draws=1500),
     "alternating": bc.SGLD(draws=1500, scheme="alternating"),
 }
