@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.constants import golden
 from scipy.special import logit
 
 from bayes_collab.elicitation.agenda import Agenda, Group, PriorDraws
@@ -55,7 +56,8 @@ class HierarchicalDraws(PriorDraws):
         noise, each = self._noise, np.arange(self._noise.draws)
         routine = self.archetypes[noise.choice("routine", self._weights), :, each].T
         reach = self._reach[noise.choice("level", self._levels[:, None]), each]
-        is_hard = each < self._hard_share * len(each)  # an exact share, where a random one is noisy
+        # Less noisy than a random choice, and any stretch of draws gets its share.
+        is_hard = each * golden % 1 < self._hard_share
         rates = np.where(is_hard, self._hard_factor * routine, routine + reach * room(routine))
         rates = _EDGE + (1 - 2 * _EDGE) * rates
         kappa = self._log_normal("kappa")
