@@ -150,7 +150,8 @@ def _advice(draws: np.ndarray, rhats: np.ndarray) -> str:
         if np.median(alone) >= _MIXED_ALONE_ESS:
             return (
                 "Each chain mixes well alone, so they sit in separate modes, and more draws are "
-                "unlikely to help. Try a lower rank."
+                "unlikely to help. Try a lower rank or, if the users fall into more groups than "
+                "the rank, a higher one."
             )
     return "Try more warm-up and draws, more extensions, or another sampler."
 

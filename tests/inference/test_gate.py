@@ -66,10 +66,11 @@ def test_starved_chains_fail_and_are_told_to_draw_more():
     assert "more warm-up and draws" in verdict.reasons[-1]
 
 
-def test_chains_that_mix_alone_but_disagree_are_told_to_lower_the_rank():
+def test_chains_that_mix_alone_but_disagree_are_told_to_change_the_rank():
     verdict = bc.Gate().check({"mean": apart()})
     assert not verdict.passed
     assert "lower rank" in verdict.reasons[-1]
+    assert "a higher one" in verdict.reasons[-1]
 
 
 def test_drifting_chains_are_not_mistaken_for_separate_modes():
