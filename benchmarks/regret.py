@@ -72,6 +72,14 @@ def table(options: argparse.Namespace) -> None:
     ]
     rows.append(["Best rival", *best, ""])
     rows.append(["Ours / best", *map("{:.2f} ± {:.2f}".format, ratios, errors), ""])
+    by_seed = pd.DataFrame(
+        {
+            name: regrets[name, OURS] / regrets[name, rival]
+            for name, rival in zip(problems, best, strict=True)
+        }
+    )
+    rows.append(["Median seed", *map("{:.2f}".format, by_seed.median()), ""])
+    rows.append(["Worst seed", *map("{:.2f}".format, by_seed.max()), ""])
     rows.append(
         ["Gate passed", *(gate_share(passed[name, OURS], options) for name in problems), ""]
     )
