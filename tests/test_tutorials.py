@@ -1,5 +1,6 @@
 """The notebooks under tutorials/ run, and show what their text says they show."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -57,4 +58,5 @@ def test_it_runs(name, monkeypatch):
     for phrase in SHOWN[name]:
         assert phrase in text(notebook)
     if name == "4-a-fit-that-fails" and REAL_LOG.exists():
-        assert "rank 5: passed False" in text(notebook) and "rank 4: passed True" in text(notebook)
+        failures = dict(re.findall(r"rank (\d): (\d+) of 12 seeds fail", text(notebook)))
+        assert int(failures["5"]) > int(failures["4"])
