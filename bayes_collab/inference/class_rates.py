@@ -51,7 +51,7 @@ class ClassBelief(Belief):
     """`classes` has draws on its first axis."""
 
     def __init__(self, classes: Any, trials: np.ndarray, successes: np.ndarray) -> None:
-        self._rates, self._kappa = classes.rates, classes.concentration
+        self._log_weights, self._rates, self._kappa = classes
         self._trials, self._successes = trials.astype(np.float32), successes.astype(np.float32)
         odds = class_log_joint(classes, trials, successes)
         odds -= odds.max(axis=1, keepdims=True)
@@ -94,10 +94,13 @@ class ClassBelief(Belief):
         theta = rng.beta(kappa * rates + self._successes, kappa * (1 - rates) + failures)
         return theta.astype(np.float32)
 
-    def hunches(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        if len(self._means) <= count:
-            return self._means
-        return self._means[self._picks(count, rng), np.arange(len(self.mean))]
+    def hunches(self, count: int, rng: np.random.Generator, stretch: float) -> np.ndarray:
+        arm_means = np.einsum("dc,dca->da", np.exp(self._log_weights), self._rates)
+        extra = np.float32(stretch - 1) * (arm_means - arm_means.mean(axis=0))
+        means = self._means + self._shrinkage * extra[:, None]
+        if len(means) <= count:
+            return means
+        return means[self._picks(count, rng), np.arange(len(self.mean))]
 
     def _picks(self, count: int, rng: np.random.Generator) -> np.ndarray:
         return rng.integers(len(self._rates), size=(count, len(self.mean)))

@@ -24,8 +24,12 @@ class Belief(ABC):
         """`count` x users x columns draws of theta. Each user's are their own."""
 
     @abstractmethod
-    def hunches(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Like `draws`, but as far as possible varying only with the shared sites."""
+    def hunches(self, count: int, rng: np.random.Generator, stretch: float) -> np.ndarray:
+        """Like `draws`, but as far as possible varying only with the shared sites.
+
+        `stretch` multiplies the doubt about each arm's mean over the population, if the belief can
+        tell that from the rest.
+        """
 
 
 class Rates(ABC):

@@ -8,6 +8,7 @@ DIRECTED = "directed"
 
 # Directed exploration. The figures were tuned on the benchmark problems' seeds of 100 and above.
 _SHARED_EXPLORATION = 0.5
+_ARM_EXPLORATION = 0.75  # more, since an arm that is wrongly dropped is lost to every user at once
 _LOOKAHEAD_CALLS = 5
 _LESSON_WORTH = 3.0
 _SURPRISES = np.array([-2.0, -0.8, 0.8, 2.0], np.float32)  # a coarse standard normal
@@ -25,7 +26,8 @@ def scores(
         return mean + np.float32(exploration) * (belief.draws(count, rng)[..., columns] - mean)
     lesson = knowledge_gradient(mean, belief.covariance()[:, columns, columns])
     centre = (1 - _SHARED_EXPLORATION) * mean + _LESSON_WORTH * lesson
-    return centre + _SHARED_EXPLORATION * belief.hunches(count, rng)[..., columns]
+    hunches = belief.hunches(count, rng, stretch=_ARM_EXPLORATION / _SHARED_EXPLORATION)
+    return centre + _SHARED_EXPLORATION * hunches[..., columns]
 
 
 def knowledge_gradient(mean: np.ndarray, covariance: np.ndarray) -> np.ndarray:
