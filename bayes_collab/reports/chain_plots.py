@@ -30,6 +30,7 @@ from bayes_collab.reports.figures import (
 
 _SHOWN = 4
 _TRACE_POINTS = 400  # a chain
+_NAMED_CHAINS = 7  # more would crowd the legend
 _RANK_BINS = 10
 
 
@@ -122,9 +123,12 @@ def verdict_table(verdicts: Iterable[Verdict]) -> pd.DataFrame:
 
 def _trace(axes: Axes, draws: np.ndarray, diverging: np.ndarray | None) -> None:
     steps = np.arange(0, draws.shape[1], -(-draws.shape[1] // _TRACE_POINTS))
-    for number, chain in enumerate(draws):
-        name = f"chain {number}" if len(draws) <= 7 or not number else None
-        axes.plot(steps, chain[steps], linewidth=0.7, alpha=0.8, label=name)
+    lines = axes.plot(steps, draws[:, steps].T, linewidth=0.7, alpha=0.8)
+    if len(lines) > _NAMED_CHAINS:
+        lines[0].set_label(f"a line for each of {len(lines)} chains")
+    else:
+        for number, line in enumerate(lines):
+            line.set_label(f"chain {number}")
     if diverging is not None and diverging.any():
         at = np.flatnonzero(diverging.any(axis=0))
         foot = axes.get_xaxis_transform()

@@ -8,10 +8,11 @@ import pytest
 from bs4 import BeautifulSoup
 from IPython.core.formatters import DisplayFormatter
 from matplotlib import pyplot
+from matplotlib.figure import Figure
 
 import bayes_collab as bc
 from bayes_collab import inference, reports
-from bayes_collab.reports import page, plans
+from bayes_collab.reports import chain_plots, page, plans
 from tests.inference.fits import ARMS, LOG, TRUTH, USERS, calls, fit, rebuilt
 
 PLAN = pd.DataFrame(
@@ -156,6 +157,16 @@ def test_the_chains_of_a_broken_fit_can_be_drawn(tmp_path):
     figure.savefig(tmp_path / "chains.png")
     drawn = figure.axes[0].lines[1].get_ydata()
     np.testing.assert_array_equal(drawn, fit("cluster")._monitored["log_likelihood"][1])
+
+
+@pytest.mark.parametrize(
+    ("chains", "legend"), [(2, ["chain 0", "chain 1"]), (8, ["a line for each of 8 chains"])]
+)
+def test_a_trace_names_all_of_its_chains_or_none(chains, legend):
+    axes = Figure().subplots()
+    chain_plots._trace(axes, np.random.default_rng(0).random((chains, 10)), None)
+    assert len(axes.lines) == chains
+    assert axes.get_legend_handles_labels()[1] == legend
 
 
 @pytest.mark.parametrize(
