@@ -109,7 +109,7 @@ def use_compilation_cache() -> None:
 
     if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", _SHORTEST_CACHED_SECONDS)
-    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined, unused-ignore]
         with suppress(OSError):
             folder = user_cache_path("bayes-collab", appauthor=False) / "jax"
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # what it holds gets run

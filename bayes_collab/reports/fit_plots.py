@@ -137,8 +137,9 @@ def _densities(
     """Each is scaled to its own peak, or a sharp posterior would flatten the prior out of sight."""
     for values, colour, alpha in ((prior, GREY, 0.5), (posterior, BLUE, 0.6)):
         heights, edges = np.histogram(values.astype(float), 30, (float(span[0]), float(span[1])))
-        axes.stairs(heights / max(heights.max(), 1), edges, fill=True, color=colour, alpha=alpha)
+        scaled = heights / heights.max(initial=1)
+        axes.stairs(scaled, edges, fill=True, color=colour, alpha=alpha)
         if values is prior:  # stays in sight behind the posterior
-            axes.stairs(heights / max(heights.max(), 1), edges, color="#555555", zorder=3)
+            axes.stairs(scaled, edges, color="#555555", zorder=3)
     axes.set_yticks([])
     axes.spines["left"].set_visible(False)
