@@ -37,7 +37,7 @@ class ThompsonSampling(CountingPolicy):
 
     With a number for `exploration`, a user plays the arm with the best mean + exploration x
     (draw - mean): 1 is textbook Thompson sampling and 0 is greedy. With few calls a user, 1
-    explores far too much. The default, "directed", measures best: it samples only what all users
+    explores far too much. The default, "directed", has less regret: it samples only what all users
     share, and adds to each arm the worth of what calling it would teach about that user.
 
     `model`, `sampler`, `gate`, `goal` and `max_users` are as in `fit`.
