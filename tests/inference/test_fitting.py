@@ -189,5 +189,6 @@ def test_separate_modes_on_a_real_log_are_named_as_such():
     sampler, gate = bc.Gibbs(chains=8, draws=1500), bc.Gate(extensions=0)
     log, model = bc.read_log(COVIDAFFECT), bc.LowRankMixture(rank=5)
     fits = (bc.fit(log, model=model, sampler=sampler, gate=gate, seed=seed) for seed in range(16))
-    with pytest.warns(bc.ConvergenceWarning):
+    with pytest.warns(bc.ConvergenceWarning) as caught:
         assert any("separate modes" in str(posterior.verdict) for posterior in fits)
+    assert any("lower rank" in str(warning.message) for warning in caught)
