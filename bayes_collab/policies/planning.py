@@ -50,6 +50,9 @@ class Scorer(NamedTuple):
     block: int = 4096
 
 
+ScorerFor = Callable[[pd.Index], Scorer]
+
+
 @dataclass(frozen=True)
 class Request:
     """A validated call of `choose`."""
@@ -114,9 +117,7 @@ def fixed_scorer(
     return Scorer(score, source)
 
 
-def make_plan(
-    request: Request, scorer_for: Callable[[pd.Index], Scorer], rng: np.random.Generator
-) -> pd.DataFrame:
+def make_plan(request: Request, scorer_for: ScorerFor, rng: np.random.Generator) -> pd.DataFrame:
     """A row per user and attempt. `scorer_for` is called once, or never if there are no users."""
     plan = _Draft(request)
     if not len(request.users):

@@ -1,7 +1,8 @@
 """What every policy offers, and the base of those that learn from counts alone."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -10,7 +11,7 @@ import pandas as pd
 from bayes_collab.data.counts import Counts
 from bayes_collab.data.ids import Id, as_distinct_ids, as_ids, joined, positions
 from bayes_collab.errors import InputError, require_whole
-from bayes_collab.policies.planning import Request, Scorer, make_plan
+from bayes_collab.policies.planning import Request, Scorer, ScorerFor, make_plan
 
 _POLICY_STREAM = 0xB4D17
 
@@ -41,6 +42,8 @@ class CountingPolicy(ABC):
         self._retired = np.zeros(len(self._counts.arms), bool)
         # Not default_rng(seed): a caller who simulates rewards with that would share our coins.
         self._rng = np.random.default_rng([seed, _POLICY_STREAM])
+        # The weekly job sets this to time the fit and show the plan's progress.
+        self._watcher: Callable[[ScorerFor, pd.Index], Scorer] | None = None
 
     @property
     def arms(self) -> list[Id]:
@@ -67,7 +70,7 @@ class CountingPolicy(ABC):
         takes per attempt.
         """
         request = Request.of(users, self._counts.arms, self._retired, attempts, allowed, capacity)
-        return make_plan(request, self._scorer, self._rng)
+        return self._plan(request, self._scorer)
 
     def add_arms(self, arms: Iterable[Id]) -> None:
         """Offer new arms, or retired ones again."""
@@ -89,6 +92,10 @@ class CountingPolicy(ABC):
     def forget(self, users: Iterable[Id]) -> None:
         """Delete these users' ids and histories."""
         self._counts = self._counts.without_users(as_ids(users, "user"))
+
+    def _plan(self, request: Request, scorer_for: ScorerFor) -> pd.DataFrame:
+        watched = partial(self._watcher, scorer_for) if self._watcher else scorer_for
+        return make_plan(request, watched, self._rng)
 
     @abstractmethod
     def _scorer(self, users: pd.Index) -> Scorer:

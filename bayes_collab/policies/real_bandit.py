@@ -13,7 +13,7 @@ from bayes_collab.data.counts import Counts
 from bayes_collab.data.ids import Id, as_ids
 from bayes_collab.errors import InputError
 from bayes_collab.policies.features import Features, Observations, as_features
-from bayes_collab.policies.planning import Request, Scorer, Scores, make_plan
+from bayes_collab.policies.planning import Request, Scorer, Scores
 from bayes_collab.policies.protocol import CountingPolicy
 from bayes_collab.policies.real import linear, one_hot
 from bayes_collab.policies.real.candidates import filtered_scores
@@ -96,7 +96,7 @@ class RealBandit(CountingPolicy):
         scorer_for = partial(
             self._scorer, contexts=contexts, allowed=request.allowed, chance=chance
         )
-        plan = make_plan(request, scorer_for, self._rng)
+        plan = self._plan(request, scorer_for)
         is_forced = self._draw_forced(plan, request, chance)
         plan["source"] = pd.Categorical.from_codes(is_forced.view(np.int8), ["estimate", "forced"])
         if self._settings.gap_for(width) < math.inf:

@@ -22,7 +22,7 @@ from bayes_collab.data.roster import read_allowed, read_capacity, read_roster
 from bayes_collab.data.streaming import count_logs
 from bayes_collab.data.summary import Summary
 from bayes_collab.errors import ConvergenceWarning, InputError, require_whole
-from bayes_collab.policies.planning import MAX_ATTEMPTS, Scorer, Scores
+from bayes_collab.policies.planning import MAX_ATTEMPTS, Scorer, ScorerFor, Scores
 from bayes_collab.storage import archive, weekly_policy
 from bayes_collab.storage.state import JobState, RoundStart, kind_of, read_state, write_state
 from bayes_collab.storage.weekly_policy import ArmChanges, Configure
@@ -184,11 +184,11 @@ def _request(job: Job, policy: Any, roster: pd.Index | None) -> dict[str, Any]:
 @contextmanager
 def _watching(week: Week) -> Iterator[None]:
     """Time the fit inside `choose` on its own, and show the progress of the rest."""
-    policy, fitted, bars = week.policy, week.policy._scorer, []
+    bars = []
 
-    def scorer_for(users: pd.Index, **options: Any) -> Scorer:
+    def watcher(scorer_for: ScorerFor, users: pd.Index) -> Scorer:
         with week.timing("fit"):
-            scorer = fitted(users, **options)
+            scorer = scorer_for(users)
         total, hidden = len(users) * week.job.attempts, not week.job.progress
         bars.append(tqdm(desc="choosing", total=total, unit="call", disable=hidden, delay=1))
 
@@ -198,11 +198,11 @@ def _watching(week: Week) -> Iterator[None]:
 
         return scorer._replace(score=score)
 
-    policy._scorer = scorer_for
+    week.policy._watcher = watcher
     try:
         yield
     finally:
-        del policy._scorer
+        week.policy._watcher = None
         for bar in bars:
             bar.close()
 
