@@ -1,5 +1,7 @@
 """From a belief about some users to the scores of their arms."""
 
+from math import comb, prod
+
 import numpy as np
 
 from bayes_collab.inference.rates import Belief
@@ -9,10 +11,9 @@ DIRECTED = "directed"
 # Directed exploration. The figures were tuned on the benchmark problems' seeds of 100 and above.
 _SHARED_EXPLORATION = 0.5
 _ARM_EXPLORATION = 0.75  # more, since an arm that is wrongly dropped is lost to every user at once
-_LOOKAHEAD_CALLS = 5
-_LESSON_WORTH = 3.0
-_SURPRISES = np.array([-2.0, -0.8, 0.8, 2.0], np.float32)  # a coarse standard normal
-_SURPRISE_WEIGHTS = np.array([0.08, 0.42, 0.42, 0.08], np.float32)
+_LOOKAHEAD_CALLS = 3
+_LESSON_WORTH = 4.5
+_TINY = 1e-9
 
 
 def scores(
@@ -34,15 +35,31 @@ def knowledge_gradient(mean: np.ndarray, covariance: np.ndarray) -> np.ndarray:
     """Users x arms: how much a user's best mean should rise after a few more calls on each arm.
 
     One yes/no outcome seldom changes which arm is best, so a one-call lookahead would undervalue
-    every arm. Outcomes move the means linearly, as they would under a normal posterior.
+    every arm. The called arm's rate is taken to be Beta, and the others' means to move linearly
+    with it. Normal outcomes would miss that near a rate of 1 a failure says far more than a success.
     """
-    noise = (mean * (1 - mean) + 1e-3) / _LOOKAHEAD_CALLS
-    scale = 1 / np.sqrt(np.maximum(np.einsum("uaa->ua", covariance), 0) + noise)
     # Users come last, so that each operation runs along a long contiguous axis.
-    shifts = np.multiply(covariance.transpose(2, 1, 0), scale.T, order="C")
-    means = np.ascontiguousarray(mean.T)[:, None]
+    means, calls = np.ascontiguousarray(mean.T), _LOOKAHEAD_CALLS
+    variance = np.maximum(means * (1 - means), _TINY)  # of one outcome
+    correlation = np.clip(np.einsum("uaa->au", covariance) / variance, _TINY, 1 - 1e-6)  # of two
+    scale = 1 / (variance * (1 + (calls - 1) * correlation))
+    shifts = np.multiply(covariance.transpose(2, 1, 0), scale, order="C")
     best = sum(
-        weight * (means + surprise * shifts).max(axis=0)
-        for surprise, weight in zip(_SURPRISES, _SURPRISE_WEIGHTS, strict=True)
+        _beta_binomial(successes, calls, means, correlation)
+        * (means[:, None] + (successes - calls * means) * shifts).max(axis=0)
+        for successes in range(calls + 1)
     )
     return (best - means.max(axis=0)).T
+
+
+def _beta_binomial(
+    successes: int, calls: int, mean: np.ndarray, correlation: np.ndarray
+) -> np.ndarray:
+    """By the correlation of two outcomes, since a known rate has no finite Beta parameters."""
+    step = correlation / (1 - correlation)
+
+    def rising(start: np.ndarray | int, count: int) -> np.ndarray | int:
+        return prod(start + done * step for done in range(count))
+
+    ways = comb(calls, successes) * rising(mean, successes) * rising(1 - mean, calls - successes)
+    return np.divide(ways, rising(1, calls))
