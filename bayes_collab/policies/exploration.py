@@ -36,7 +36,7 @@ def knowledge_gradient(mean: np.ndarray, covariance: np.ndarray) -> np.ndarray:
 
     One yes/no outcome seldom changes which arm is best, so a one-call lookahead would undervalue
     every arm. The called arm's rate is taken to be Beta, and the others' means to move linearly
-    with it. Normal outcomes would miss that near a rate of 1 a failure says far more than a success.
+    with it. Normal outcomes would miss that, near a rate of 1, only a failure says much.
     """
     # Users come last, so that each operation runs along a long contiguous axis.
     means, calls = np.ascontiguousarray(mean.T), _LOOKAHEAD_CALLS
