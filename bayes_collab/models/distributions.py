@@ -33,17 +33,17 @@ softplus.defjvps(lambda tangent, _, x: tangent * jax.nn.sigmoid(x))
 
 
 @jax.custom_jvp
-def total_log_sum_exp(rows: Array) -> Array:
-    """The sum of each row's logsumexp, with a gradient that takes each exponential once."""
-    return jax.nn.logsumexp(rows, axis=1).sum()
+def log_sum_exp(rows: Array) -> Array:
+    """Of each row, with a gradient that takes each exponential once."""
+    return jax.nn.logsumexp(rows, axis=1)
 
 
-@total_log_sum_exp.defjvp
-def _total_log_sum_exp_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+@log_sum_exp.defjvp
+def _log_sum_exp_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     peaks = primals[0].max(axis=1, keepdims=True)
     odds = jnp.exp(primals[0] - peaks)
     totals = odds.sum(axis=1, keepdims=True)
-    return (peaks + jnp.log(totals)).sum(), (odds / totals * tangents[0]).sum()
+    return (peaks + jnp.log(totals))[:, 0], (odds / totals * tangents[0]).sum(axis=1)
 
 
 class Softplus(SoftplusTransform):

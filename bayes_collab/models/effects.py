@@ -191,7 +191,9 @@ class WithEffects(Conditionals[Target]):
         def visit(_: None, block: Block, carried: tuple[Sites, Design]) -> tuple[None, Array]:
             def log_users(offsets: Offsets) -> Scalar:
                 inputs = block.inputs | {"covariates": offsets}
-                return held.log_users(rest.shared, local, block._replace(inputs=inputs))
+                return held.log_users(
+                    rest.shared, local, block.for_scores()._replace(inputs=inputs)
+                )
 
             local, (numbers, slots, centre) = carried
             squares = (

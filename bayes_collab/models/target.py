@@ -10,6 +10,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, Scalar
 
+from bayes_collab.models.anchor import Anchor
 from bayes_collab.models.blocks import Layout
 from bayes_collab.models.draws import GeneratedQuantities
 from bayes_collab.models.sites import Arrays, Position, Sites
@@ -30,6 +31,10 @@ class Block(NamedTuple):
 
     inputs: dict[str, PyTree]  # `trials`, `successes` and whatever else the model asked for
     present: Bool[Array, " users"]
+    anchor: Anchor | None = None  # where they stand in for everyone, in a model that sums them out
+
+    def for_scores(self) -> "Block":
+        return self._replace(anchor=self.anchor and self.anchor.for_scores())
 
 
 class Blocks(NamedTuple):
@@ -57,8 +62,6 @@ class Target(Generic[ModelT]):
 
     # Of a step that `curvature` suggests, the share that is safe with no rejection to guard it.
     safe_share: ClassVar[float] = 1.0
-    # Whether the next round's likelihood is this one's and more, so that draws can be reweighted.
-    keeps_old_calls: ClassVar[bool] = True
 
     @classmethod
     def of(cls, model: ModelT, inputs: dict[str, PyTree], layout: Layout, cells: Cells) -> Self:
@@ -106,6 +109,16 @@ class Target(Generic[ModelT]):
     def capacity(self) -> int:
         """The users on this machine, with padding."""
         return self.local.data.present.size
+
+    @property
+    def is_anchored(self) -> bool:
+        """If so, the counts are a sample's, and only the density describes the posterior."""
+        return self.local.data.anchor is not None
+
+    @property
+    def keeps_old_calls(self) -> bool:
+        """Whether the next round's likelihood is this one's and more, so as to reweight draws."""
+        return not self.is_anchored
 
     def over_users(
         self, visit: Callable[..., tuple[PyTree, PyTree]], key: PRNGKeyArray | None, carried: PyTree
@@ -169,6 +182,11 @@ class Target(Generic[ModelT]):
 
     def with_baselines(self, baselines: Array) -> Self:
         return replace(self, local=self.local._replace(baseline=baselines))
+
+    def with_anchor(self, anchor: Anchor) -> Self:
+        return replace(
+            self, local=self.local._replace(data=self.local.data._replace(anchor=anchor))
+        )
 
     def curvature(self, position: Position) -> Float[Array, "shared shared"]:
         """The Hessian in the flattened shared sites, with its eigenvalues made positive."""

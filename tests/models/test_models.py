@@ -186,7 +186,7 @@ def by_scipy(classes, trials, successes):
 @jax.value_and_grad
 def sparse(classes, tally):
     log_joint, common = block_log_joint(classes, {"tally": tally})
-    return distributions.total_log_sum_exp(log_joint) + common
+    return (distributions.log_sum_exp(log_joint) + common).sum()
 
 
 @jax.jit

@@ -14,13 +14,16 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, Scalar
+
+from bayes_collab.models.distributions import rising_slope, rising_value
 
 _ROWS_A_STEP = 64
 _RUNS_A_STEP = 128
 _SLOTS_A_STEP = 8  # with fewer, XLA does not vectorise the sum
 _RUN = 16  # users
 _SMALL_GROWTH = 0.05
+_MOST_COUNTED = 2**16
 
 
 class Tally(NamedTuple):
@@ -34,7 +37,7 @@ class Tally(NamedTuple):
     run_users: Int[Array, "places runs"]  # an empty place points one past the last user
     steps: Int[Array, " 3"]  # how many steps cover the rows, the slots and the runs
     level: Float[Array, " levels"]  # each distinct number of trials in a cell
-    level_cells: Float[Array, " levels"]
+    cell_level: Int[Array, "arms users"]
 
 
 def tally_blocks(trials: np.ndarray, successes: np.ndarray) -> Tally:
@@ -43,9 +46,9 @@ def tally_blocks(trials: np.ndarray, successes: np.ndarray) -> Tally:
     users, arms = trials.shape[1:]
     rows = _capacity(max(len(tally[0]) for tally in tallies), 64 * arms)
     runs = _RUNS_A_STEP * -(-(rows + users * 2 * arms // _RUN) // _RUNS_A_STEP)
-    levels = _capacity(max(len(tally[-1]) for tally in tallies), 256)
+    levels = _capacity(max(len(tally[-2]) for tally in tallies), 256)
     slots = _SLOTS_A_STEP * -(-2 * arms // _SLOTS_A_STEP)
-    shapes = [rows, rows, (slots, users), runs, runs, (_RUN, runs), 3, levels, levels]
+    shapes = [rows, rows, (slots, users), runs, runs, (_RUN, runs), 3, levels, (arms, users)]
 
     def stacked(field: str, shape: int | tuple[int, int], *parts: np.ndarray) -> np.ndarray:
         fill = users if field == "run_users" else 0
@@ -59,11 +62,19 @@ def tally_blocks(trials: np.ndarray, successes: np.ndarray) -> Tally:
 
 def distinct_pairs(counts: np.ndarray) -> tuple[np.ndarray, ...]:
     """Of users x columns counts: each non-zero's user and pair; each pair's column and count."""
-    user, column = np.nonzero(counts)
-    keys, pair = np.unique(
-        counts[user, column].astype(np.int64) * counts.shape[1] + column, return_inverse=True
-    )
+    cells = np.flatnonzero(counts != 0)
+    user, column = np.divmod(cells, counts.shape[1])
+    keys, pair = _distinct(counts.ravel()[cells].astype(np.int64) * counts.shape[1] + column)
     return user, pair, keys % counts.shape[1], keys // counts.shape[1]
+
+
+def _distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values in order, and each value's place among them. Small ones need no sort."""
+    if values.max(initial=0) > _MOST_COUNTED:
+        distinct, places = np.unique(values, return_inverse=True)
+        return distinct, places.reshape(values.shape)
+    is_used = np.bincount(values.ravel()) > 0
+    return np.flatnonzero(is_used), (is_used.cumsum() - 1)[values]
 
 
 def _tally(trials: np.ndarray, successes: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -73,12 +84,13 @@ def _tally(trials: np.ndarray, successes: np.ndarray) -> tuple[np.ndarray, ...]:
     slots = np.zeros((slot.max(initial=-1) + 1, len(trials)), np.int32)
     slots[slot, user] = pair + 1
 
-    order = np.argsort(pair, kind="stable")
+    order = np.argsort(pair.astype(np.min_scalar_type(len(count))), kind="stable")  # a radix sort
     place = _places(pair[order]) % _RUN
     run_pair = pair[order][place == 0]
     run_users = np.full((_RUN, len(run_pair)), len(trials), np.int32)
     run_users[place, np.cumsum(place == 0) - 1] = user[order]
 
+    level, cell_level = _distinct(trials.T)
     needed = np.array([len(count) + 1, len(slots), len(run_pair)])
     steps = -(-needed // [_ROWS_A_STEP, _SLOTS_A_STEP, _RUNS_A_STEP])
     return (
@@ -89,13 +101,15 @@ def _tally(trials: np.ndarray, successes: np.ndarray) -> tuple[np.ndarray, ...]:
         count[run_pair].astype(np.float32),
         run_users,
         steps.astype(np.int32),
-        *(part.astype(np.float32) for part in np.unique(trials, return_counts=True)),
+        level.astype(np.float32),
+        cell_level.astype(np.int32),
     )
 
 
 def _places(ordered: np.ndarray) -> np.ndarray:
     """0, 1, 2, ... within each stretch of equal values."""
-    return np.arange(len(ordered)) - np.searchsorted(ordered, ordered)
+    sizes = np.bincount(ordered)
+    return np.arange(len(ordered)) - np.repeat(sizes.cumsum() - sizes, sizes)
 
 
 def _capacity(needed: int, least: int) -> int:
@@ -199,6 +213,21 @@ def _pull_back(saved: tuple[Array, Tally], weights: Array) -> tuple:
 
 
 rising_sums.defvjp(_with_saved, _pull_back)
+
+
+@jax.custom_jvp
+def rising_totals(kappa: Scalar, tally: Tally) -> Float[Array, " users"]:
+    """For each user, the sum of log_rising(kappa, trials) over the arms."""
+    return _rows(rising_value(kappa, tally.level), tally.cell_level).sum(axis=0)
+
+
+@rising_totals.defjvp
+def _rising_totals_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    kappa, tally = primals
+    table = jnp.stack([rising_value(kappa, tally.level), rising_slope(kappa, tally.level)], axis=1)
+    # The product keeps XLA from working the table's logarithms out again for every cell.
+    value, slope = (_rows(x, tally.cell_level).sum(axis=0) for x in jnp.eye(2) @ table.T)
+    return value, slope * tangents[0]
 
 
 def _part(array: Array, step: Array, size: int, axis: int = 0) -> Array:

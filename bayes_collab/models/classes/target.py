@@ -6,13 +6,14 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, Float, PRNGKeyArray, PyTree, Scalar
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, Scalar
 
 from bayes_collab.models.classes.likelihood import Classes, DeclaresClasses
-from bayes_collab.models.classes.tally import rising_sums, tally_blocks
+from bayes_collab.models.classes.tally import rising_sums, rising_totals, tally_blocks
 from bayes_collab.models.covariates import Design
-from bayes_collab.models.distributions import beta_draw, inside, log_rising, total_log_sum_exp
+from bayes_collab.models.distributions import beta_draw, inside, log_sum_exp
 from bayes_collab.models.draws import GeneratedQuantities
 from bayes_collab.models.sites import Arrays, Position, Sites
 from bayes_collab.models.target import LEAST_CURVATURE, Block, Target
@@ -37,10 +38,16 @@ class ClassTarget(Target[DeclaresClasses]):
         return self._shared_trace(shared).result
 
     def log_users(self, shared: Sites, local: Sites, block: Block) -> Scalar:
-        log_joint, common = block_log_joint(
-            self.classes(shared), self._offset(shared, block.inputs)
-        )
-        return self.power * (total_log_sum_exp(log_joint) + common)
+        return self.power * counted(block, self.user_log_likelihoods(shared, block))
+
+    def user_log_likelihoods(self, shared: Sites, block: Block) -> Float[Array, " users"]:
+        inputs = self._offset(shared, block.inputs)
+        log_joint, common = block_log_joint(self.classes(shared), inputs)
+        return log_sum_exp(log_joint) + common
+
+    def strata(self) -> Int[np.ndarray, "blocks users"]:
+        """What is read of each user: nothing at 0, counts at 1, and calls in order at 2."""
+        return np.any(self.local.data.inputs["trials"], axis=2).astype(int)
 
     def curvature(self, position: Position) -> Float[Array, "shared shared"]:
         information, prior = self.information(position)
@@ -55,6 +62,20 @@ class ClassTarget(Target[DeclaresClasses]):
         """
         point, unravel = ravel_pytree(position.shared)
 
+        def visit(_: None, block: Block, __: None) -> tuple[None, Array]:
+            scores = self.scores(position.shared, block)
+            if block.anchor is not None:
+                scores *= block.anchor.for_scores().weight[:, None]
+            return None, scores.T @ scores
+
+        information = self.power * jnp.nan_to_num(self.over_users(visit, None, None)[1])
+        prior = jnp.diag(jax.hessian(lambda point: self.log_prior(unravel(point)))(point))
+        return information, jnp.maximum(-prior, LEAST_CURVATURE)
+
+    def scores(self, shared: Sites, block: Block) -> Float[Array, "users shared"]:
+        """The gradient of each user's log likelihood in the flattened sites."""
+        point, unravel = ravel_pytree(shared)
+
         def parts(point: Array) -> tuple[Classes, Sites]:
             return self.classes(unravel(point)), unravel(point)
 
@@ -65,21 +86,12 @@ class ClassTarget(Target[DeclaresClasses]):
             return jax.nn.logsumexp(classes.log_joint(user["trials"], user["successes"]))
 
         values, pull_back = jax.vjp(parts, point)
-
-        def visit(_: None, block: Block, __: None) -> tuple[None, Array]:
-            users = {name: rows for name, rows in block.inputs.items() if name != "tally"}
-            axes: PyTree = dict.fromkeys(users, 0)
-            if isinstance(users.get("covariates"), Design):
-                axes["covariates"] = Design._make([0, 0, None])
-            score = jax.vmap(
-                lambda user: pull_back(jax.grad(log_likelihood)(values, user))[0], (axes,)
-            )
-            scores = score(users)
-            return None, scores.T @ scores
-
-        information = self.power * jnp.nan_to_num(self.over_users(visit, None, None)[1])
-        prior = jnp.diag(jax.hessian(lambda point: self.log_prior(unravel(point)))(point))
-        return information, jnp.maximum(-prior, LEAST_CURVATURE)
+        users = {name: rows for name, rows in block.inputs.items() if name != "tally"}
+        axes: PyTree = dict.fromkeys(users, 0)
+        if isinstance(users.get("covariates"), Design):
+            axes["covariates"] = Design._make([0, 0, None])
+        score = jax.vmap(lambda user: pull_back(jax.grad(log_likelihood)(values, user))[0], (axes,))
+        return score(users)
 
     def generate(self, key: PRNGKeyArray, position: Position) -> tuple[GeneratedQuantities, None]:
         trace = self._shared_trace(position.shared)
@@ -96,7 +108,7 @@ class ClassTarget(Target[DeclaresClasses]):
                 jnp.where(rows >= 0, block.inputs["trials"][rows, self.cell_arms], 0),
                 jnp.where(rows >= 0, block.inputs["successes"][rows, self.cell_arms], 0),
             )
-            return None, (total_log_sum_exp(log_joint) + common, *monitored, *sizes)
+            return None, (counted(block, log_sum_exp(log_joint) + common), *monitored, *sizes)
 
         _, (log_likelihood, log_joint, trials, successes, *sizes) = self.over_users(
             visit, None, self.local.cell_rows
@@ -136,10 +148,15 @@ class ClassTarget(Target[DeclaresClasses]):
         return self._shared_trace({}).position()
 
 
+def counted(block: Block, log_likelihoods: Float[Array, " users"]) -> Scalar:
+    """The block's share of everyone's log likelihood. An anchor's own is taken off."""
+    return (log_likelihoods if block.anchor is None else block.anchor.terms(log_likelihoods)).sum()
+
+
 def block_log_joint(
     classes: Classes, inputs: dict[str, PyTree]
-) -> tuple[Float[Array, "users classes"], Scalar]:
-    """A fast `classes.log_joint`, and the total of a term that it leaves out of every class.
+) -> tuple[Float[Array, "users classes"], Float[Array, " #users"]]:
+    """A fast `classes.log_joint`, and a term that it leaves out of every class.
 
     Any covariates in `inputs` must be offsets already, as they are for a model's conditionals.
     """
@@ -153,10 +170,9 @@ def block_log_joint(
         successes, rates = inputs["successes"].astype(float), inside(rates).T
         failures = inputs["trials"] - successes
         log_joint = log_weights + successes @ jnp.log(rates) + failures @ jnp.log(1 - rates)
-        return log_joint, jnp.zeros(())
+        return log_joint, jnp.zeros(1)
     tally, shapes = inputs["tally"], kappa * jnp.concatenate([rates.T, 1 - rates.T])
-    common = -(tally.level_cells * log_rising(kappa, tally.level)).sum()
-    return rising_sums(log_weights, shapes, tally), common
+    return rising_sums(log_weights, shapes, tally), -rising_totals(kappa, tally)
 
 
 @lru_cache(maxsize=32)

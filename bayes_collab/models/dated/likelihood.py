@@ -16,7 +16,7 @@ from bayes_collab.models.classes.likelihood import Classes
 from bayes_collab.models.classes.tally import Tally
 from bayes_collab.models.classes.target import block_log_joint
 from bayes_collab.models.dated.sequences import STRETCH, Sequences
-from bayes_collab.models.distributions import inside, pulls_log_likelihood
+from bayes_collab.models.distributions import inside, log_sum_exp, pulls_log_likelihood
 
 KIND_SHARES = np.array([2, 1]) / 3  # of phones that are seldom off, and often off
 _TREND_ROUNDING = 0.01
@@ -83,10 +83,7 @@ class _Steps(NamedTuple):
 def log_likelihood(
     classes: Classes, dynamics: Dynamics, calls: Sequences, tally: Tally | None = None
 ) -> tuple[PerUser, State]:
-    """Of each user's calls and of their older counts, and the state after them.
-
-    With a `tally` of the older counts it is faster, and only its sum over the users is right.
-    """
+    """Of each user's calls and older counts, and the state after them. A `tally` is faster."""
     rates, off_share, population, everyone, total = _start(classes, dynamics, calls, tally)
     followed = len(calls.arm)
     state, population = (
@@ -110,7 +107,7 @@ class Filtered(NamedTuple):
 def filtered(
     classes: Classes, dynamics: Dynamics, calls: Sequences, tally: Tally | None = None
 ) -> Filtered:
-    """A `tally` makes it faster, and leaves only the sum of `older` right."""
+    """A `tally` of the older counts makes it faster."""
     rates, off_share, population, state, older = _start(classes, dynamics, calls, tally)
     base, slope = _chance(classes, dynamics, calls)
 
@@ -154,6 +151,24 @@ def given_other_cells(
     return (totals[0] - totals[1:]).T
 
 
+def counts_log_likelihood(classes: Classes, dynamics: Dynamics, tally: Tally) -> PerUser:
+    """`log_likelihood` for users who have no calls in order."""
+    _, _, log_weights, older = _by_state(classes, dynamics)
+    evidence, common = block_log_joint(older, {"tally": tally})
+    return log_sum_exp(log_weights + evidence) + common
+
+
+def _by_state(classes: Classes, dynamics: Dynamics) -> tuple[Array, Array, Array, Classes]:
+    """The rates, time off and log weight of each kind and class, and the law of older counts."""
+    rates = jnp.tile(classes.rates.T, len(KIND_SHARES))
+    off_share = jnp.repeat(dynamics.off_by_kind, len(classes.rates))
+    log_weights = jnp.concatenate([classes.log_weights + np.log(x) for x in KIND_SHARES], axis=-1)
+    means = rates.T * (1 - dynamics.older_off * off_share[:, None])
+    means *= dynamics.older_odds / (1 + (dynamics.older_odds - 1) * means)
+    older = Classes(jnp.zeros_like(off_share), inside(means), dynamics.older_kappa)
+    return rates, off_share, log_weights, older
+
+
 def _start(
     classes: Classes, dynamics: Dynamics, calls: Sequences, tally: Tally | None = None
 ) -> tuple[Float[Array, "arms states"], Float[Array, " states"], State, State, PerUser]:
@@ -162,12 +177,7 @@ def _start(
     That is the rates, each state's time off, a stranger's state, each user's state given the
     counts of their older calls, and the log likelihood of those counts.
     """
-    rates = jnp.tile(classes.rates.T, len(KIND_SHARES))
-    off_share = jnp.repeat(dynamics.off_by_kind, len(classes.rates))
-    log_weights = jnp.concatenate([classes.log_weights + np.log(x) for x in KIND_SHARES], axis=-1)
-    means = rates.T * (1 - dynamics.older_off * off_share[:, None])
-    means *= dynamics.older_odds / (1 + (dynamics.older_odds - 1) * means)
-    older = Classes(jnp.zeros_like(off_share), inside(means), dynamics.older_kappa)
+    rates, off_share, log_weights, older = _by_state(classes, dynamics)
     if tally is None:
         counts = jnp.asarray(calls.older_trials), jnp.asarray(calls.older_successes)
         evidence, common = older.log_joint(*counts), jnp.zeros(())
@@ -176,7 +186,7 @@ def _start(
     total = jax.nn.logsumexp(log_weights + evidence, axis=1)
     population, own = jnp.exp(log_weights), jnp.exp(log_weights + evidence - total[:, None])
     stranger, state = (State(x * (1 - off_share), x * off_share) for x in (population, own))
-    return rates, off_share, stranger, state, total + common / len(total)
+    return rates, off_share, stranger, state, total + common
 
 
 def _chance(classes: Classes, dynamics: Dynamics, calls: Sequences) -> tuple[PerCall, PerCall]:

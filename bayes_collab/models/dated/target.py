@@ -1,32 +1,38 @@
 """The posterior of the dated model's shared sites, as a sampler sees it."""
 
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, Float, PRNGKeyArray, PyTree, Scalar
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, Scalar
 
 from bayes_collab.models.blocks import Layout
 from bayes_collab.models.classes.likelihood import DeclaresClasses
-from bayes_collab.models.classes.target import ClassTarget
+from bayes_collab.models.classes.target import ClassTarget, counted
 from bayes_collab.models.covariates import Design
-from bayes_collab.models.dated.likelihood import KIND_SHARES, log_likelihood
+from bayes_collab.models.dated.likelihood import KIND_SHARES, counts_log_likelihood, log_likelihood
 from bayes_collab.models.draws import GeneratedQuantities
 from bayes_collab.models.sites import Position, Sites
-from bayes_collab.models.target import LEAST_CURVATURE, Block, Cells
+from bayes_collab.models.target import Block, Cells
 from bayes_collab.models.tracing import Trace, trace_at
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class DatedTarget(ClassTarget):
-    """Its model takes `Sequences` as `calls`, and returns its classes and its dynamics."""
+    """Its model takes `Sequences` as `calls`, and returns its classes and its dynamics.
+
+    With no `calls` it has only the older counts, and gives no more than their likelihood.
+    """
 
     followed: int = field(default=0, metadata={"static": True})  # a block's users who have calls
 
-    keeps_old_calls: ClassVar[bool] = False  # its window of recent calls slides
+    @property
+    def keeps_old_calls(self) -> bool:
+        return False  # its window of recent calls slides
 
     @classmethod
     def of(
@@ -34,38 +40,40 @@ class DatedTarget(ClassTarget):
     ) -> Self:
         others = {name: rows for name, rows in inputs.items() if name != "calls"}
         target = super().of(model, others, layout, cells)
+        if "calls" not in inputs:
+            return target
         data, calls = target.local.data, jax.tree.map(layout.split, inputs["calls"])
         data = data._replace(inputs=data.inputs | {"calls": calls})
         return replace(target, local=target.local._replace(data=data))
 
-    def log_users(self, shared: Sites, local: Sites, block: Block) -> Scalar:
+    def user_log_likelihoods(self, shared: Sites, block: Block) -> Float[Array, " users"]:
+        if "calls" not in block.inputs:
+            classes, dynamics = trace_at(self.model, block.inputs, shared).result
+            return counts_log_likelihood(classes, dynamics, block.inputs["tally"])
         calls = block.inputs["calls"].following(self.followed)
         trace = trace_at(self.model, block.inputs | {"calls": calls}, shared)
-        return self.power * trace.log_users(observed=True).sum()
+        return trace.log_users(observed=True)
 
-    def information(
-        self, position: Position
-    ) -> tuple[Float[Array, "shared shared"], Float[Array, " shared"]]:
-        point, unravel = ravel_pytree(position.shared)
+    def strata(self) -> Int[np.ndarray, "blocks users"]:
+        strata = super().strata()
+        if (calls := self.local.data.inputs.get("calls")) is not None:
+            strata[np.any(calls.outcome, axis=(2, 3))] = 2
+        return strata
 
-        def visit(_: None, block: Block, __: None) -> tuple[None, Array]:
-            def own(point: Array, user: Array) -> Scalar:
-                inputs = {
-                    name: rows._replace(numbers=rows.numbers[user], slots=rows.slots[user])
-                    if isinstance(rows, Design)
-                    else jax.tree.map(lambda leaf: leaf[user], rows)
-                    for name, rows in block.inputs.items()
-                    if name != "tally"
-                }
-                return trace_at(self.model, inputs, unravel(point)).log_users(observed=True)[0]
+    def scores(self, shared: Sites, block: Block) -> Float[Array, "users shared"]:
+        point, unravel = ravel_pytree(shared)
 
-            users = jnp.arange(len(block.present))[:, None]
-            scores = jax.vmap(jax.grad(own), (None, 0))(point, users)
-            return None, scores.T @ scores
+        def own(point: Array, user: Array) -> Scalar:
+            inputs = {
+                name: rows._replace(numbers=rows.numbers[user], slots=rows.slots[user])
+                if isinstance(rows, Design)
+                else jax.tree.map(lambda leaf: leaf[user], rows)
+                for name, rows in block.inputs.items()
+                if name != "tally"
+            }
+            return trace_at(self.model, inputs, unravel(point)).log_users(observed=True)[0]
 
-        information = self.power * jnp.nan_to_num(self.over_users(visit, None, None)[1])
-        prior = jnp.diag(jax.hessian(lambda point: self.log_prior(unravel(point)))(point))
-        return information, jnp.maximum(-prior, LEAST_CURVATURE)
+        return jax.vmap(jax.grad(own), (None, 0))(point, jnp.arange(len(block.present))[:, None])
 
     def generate(self, key: PRNGKeyArray, position: Position) -> tuple[GeneratedQuantities, None]:
         """A monitored cell is the long-run rate of a class that is drawn for its user."""
@@ -76,7 +84,8 @@ class DatedTarget(ClassTarget):
             classes, dynamics = trace_at(self.model, others, position.shared).result
             total, (on, off) = log_likelihood(classes, dynamics, calls, tally)
             sizes = (block.present[:, None] * jnp.exp(classes.log_weights)).sum(axis=0)
-            return None, (total.sum(), sizes, jnp.where(rows[:, None] >= 0, (on + off)[rows], 0))
+            monitored = jnp.where(rows[:, None] >= 0, (on + off)[rows], 0)
+            return None, (counted(block, total), sizes, monitored)
 
         _, (total, sizes, chances) = self.over_users(visit, None, self.local.cell_rows)
         trace = self._shared_trace(position.shared)
