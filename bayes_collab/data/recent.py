@@ -1,7 +1,7 @@
 """Each user's latest calls, in the order in which they were dialled."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import NamedTuple, Self
 
@@ -15,6 +15,7 @@ from bayes_collab.data.ids import as_ids, located, positions
 RECENT_CALLS = 64  # a user's; older ones are known only by their counts
 DAY = 24 * 60  # minutes
 WEEK = 7 * DAY
+_TAKEN_USERS = 2**14  # at a time, since an index is larger than the calls that it picks
 
 
 class Outcome(IntEnum):
@@ -41,8 +42,7 @@ class CallTable(NamedTuple):
 
     def tally(self, chosen: Bool[np.ndarray, "users calls"], arms: int) -> np.ndarray:
         """Users x arms: how many calls are chosen."""
-        user, call = np.nonzero(chosen & self.present)
-        cells = user * arms + self.arm[user, call]
+        cells = (self.arm + arms * np.arange(len(self.arm))[:, None])[chosen & self.present]
         return np.bincount(cells, minlength=len(self.arm) * arms).reshape(len(self.arm), arms)
 
 
@@ -99,8 +99,22 @@ class RecentCalls:
         """These users' calls. A row of -1 is a stranger, who has none."""
         sizes = np.where(rows >= 0, self.starts[rows + 1] - self.starts[rows], 0)
         starts = np.append(0, sizes.cumsum())
-        calls = np.repeat(self.starts[rows] - starts[:-1], sizes) + np.arange(starts[-1])
-        return type(self)(starts, self.arm[calls], self.minute[calls], self.outcome[calls])
+        fields = (self.arm, self.minute, self.outcome)
+        taken = [np.empty(starts[-1], field.dtype) for field in fields]
+        for first in range(0, len(rows), _TAKEN_USERS):
+            own = slice(first, first + _TAKEN_USERS)
+            begin, end = starts[first], starts[min(own.stop, len(rows))]
+            calls = np.repeat(self.starts[rows[own]] - starts[:-1][own], sizes[own])
+            calls += np.arange(begin, end)
+            for part, field in zip(taken, fields, strict=True):
+                part[begin:end] = field[calls]
+        return type(self)(starts, *taken)
+
+    def extended(self, users: int) -> Self:
+        """With so many users in all, of whom the new ones have no calls."""
+        if not (added := users + 1 - len(self.starts)):
+            return self
+        return replace(self, starts=np.pad(self.starts, (0, added), "edge"))
 
     def table(self, rows: Int[np.ndarray, " users"], width: int = RECENT_CALLS) -> CallTable:
         """These users' calls, of which none may have more than `width`."""

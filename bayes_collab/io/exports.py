@@ -29,6 +29,7 @@ from bayes_collab.io.options import ReadOptions, option
 from bayes_collab.io.row_checks import RowChecks, present
 from bayes_collab.io.summary import FileSummary
 from bayes_collab.io.table import FilePath, open_table
+from bayes_collab.progress import stage
 
 _WRITTEN = pa.schema(
     {f"written_{role}": pa.string() for role in ("user", "arm", "call_id", "time")}
@@ -106,12 +107,14 @@ class Export:
     def _batches(self, columns: Sequence[str]) -> Iterator[pa.Table]:
         """A range of rows at a time, since sorting them all would spill to disk."""
         query = f"SELECT {', '.join({'row', *columns})} FROM {self.table}"
-        for start in range(0, len(self.rows), _ROWS_AT_ONCE):
-            where = f"row >= {start} AND row < {start + _ROWS_AT_ONCE}"
-            batch = pa.table(self.db.sql(f"{query} WHERE {where}"))
-            if len(batch):
-                is_in_order = (np.diff(batch["row"].to_numpy()) > 0).all()
-                yield batch if is_in_order else batch.sort_by("row")
+        with stage(f"counting {self.path.name}", len(self.rows), "row") as bar:
+            for start in range(0, len(self.rows), _ROWS_AT_ONCE):
+                where = f"row >= {start} AND row < {start + _ROWS_AT_ONCE}"
+                batch = pa.table(self.db.sql(f"{query} WHERE {where}"))
+                if len(batch):
+                    is_in_order = (np.diff(batch["row"].to_numpy()) > 0).all()
+                    yield batch if is_in_order else batch.sort_by("row")
+                bar.update(min(_ROWS_AT_ONCE, len(self.rows) - start))
 
 
 def read_export(

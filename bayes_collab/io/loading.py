@@ -21,6 +21,7 @@ from bayes_collab.io.cells import as_text, quoted
 from bayes_collab.io.clocks import split_times, time_text
 from bayes_collab.io.layout import Layout
 from bayes_collab.io.options import option
+from bayes_collab.progress import is_shown, stage
 
 MOST_VALUES = 500_000  # in one column of statuses, flags, durations or days
 _TEXTS = ("call_id", "parent", "answer_time", "play_start", "play_end", "propensity")
@@ -46,13 +47,16 @@ class LoadedCells:
             types |= {"micros": "BIGINT", "has_seconds": "BOOLEAN"}
         db.execute(f"CREATE TEMP TABLE {self.name} ({', '.join(map(' '.join, types.items()))})")
         self.count = 0
-        with tables.failing_plainly(table.path):
+        lines = table.count_lines() if is_shown() else 0
+        reading = stage(f"reading {table.path.name}", lines, "row")
+        with reading as bar, tables.failing_plainly(table.path):
             for rows in self._gathered(map(self._prepared, self._batches())):
                 # As a bare stream, it is read in order, with no threads of Arrow's.
                 db.register("cells", self._coded(rows).__arrow_c_stream__())
                 db.execute(f"INSERT INTO {self.name} BY NAME FROM cells")
                 db.unregister("cells")
                 self.count += len(rows)
+                bar.update(len(rows))
 
     def shown(self, at: int, role: str) -> str:
         """A cell for a message. The file is read again, so that no text need be kept."""

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from contextlib import closing
 from pathlib import Path
 from typing import BinaryIO
 
@@ -11,13 +12,15 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+from bayes_collab.cores import in_order
 from bayes_collab.data.people import dial_form
 from bayes_collab.errors import InputError
 from bayes_collab.io.atomic import replacing
 from bayes_collab.io.cells import escaped
 from bayes_collab.io.table import FilePath
+from bayes_collab.progress import stage
 
-_BLOCK_ROWS = 1_000_000
+_BLOCK_ROWS = 250_000
 
 
 def write_plan(plan: pd.DataFrame, path: FilePath, *, user_header: str = "user") -> None:
@@ -58,22 +61,33 @@ def _write_csv(table: pa.Table, file: BinaryIO, user_header: str) -> None:
     names = escaped(pa.array(table.column_names, pa.string()))
     csv.writer(header, lineterminator="\n").writerow(names.to_pylist())
     file.write(header.getvalue().encode())
-    for block in table.to_batches(_BLOCK_ROWS):
-        columns, needs_quotes = block.columns, False
-        for number, column in enumerate(columns):
-            kind = getattr(column.type, "value_type", column.type)
-            if not (pa.types.is_string(kind) or pa.types.is_large_string(kind)):
-                continue
-            if table.column_names[number] != user_header:
-                coded = column.cast(kind).dictionary_encode()
-                columns[number] = (text := escaped(coded.dictionary)).take(coded.indices)
-            elif pc.match_substring_regex(text := column.cast(kind), r"^\+?\d+$").false_count:
-                text = columns[number] = escaped(dial_form(text))
-            else:  # bare phone numbers, which need neither mending nor quotes
-                continue
-            needs_quotes |= bool(pc.match_substring_regex(text, '[",\r\n]').true_count)
-        # Arrow quotes all text or none, and some diallers take quotes for part of the number.
-        options = pyarrow.csv.WriteOptions(
-            include_header=False, quoting_style="needed" if needs_quotes else "none"
-        )
-        pyarrow.csv.write_csv(pa.table(columns, table.column_names), file, options)
+    starts = range(0, len(table), _BLOCK_ROWS)
+    texts = in_order(lambda start: _as_csv(table.slice(start, _BLOCK_ROWS), user_header), starts)
+    with stage("writing the plan", len(starts), "block") as bar, closing(texts):
+        for text in texts:
+            file.write(text)
+            bar.update()
+
+
+def _as_csv(block: pa.Table, user_header: str) -> pa.Buffer:
+    columns, needs_quotes = [column.combine_chunks() for column in block.columns], False
+    for number, column in enumerate(columns):
+        kind = getattr(column.type, "value_type", column.type)
+        if not (pa.types.is_string(kind) or pa.types.is_large_string(kind)):
+            continue
+        if block.column_names[number] != user_header:
+            coded = column.dictionary_encode()
+            columns[number] = escaped(coded.dictionary).take(coded.indices)
+            text = escaped(coded.dictionary.take(coded.indices.unique().drop_null()))
+        elif pc.match_substring_regex(text := column.cast(kind), r"^\+?\d+$").false_count:
+            text = columns[number] = escaped(dial_form(text))
+        else:  # bare phone numbers, which need neither mending nor quotes
+            continue
+        needs_quotes |= bool(pc.match_substring_regex(text, '[",\r\n]').true_count)
+    # Arrow quotes all text or none, and some diallers take quotes for part of the number.
+    options = pyarrow.csv.WriteOptions(
+        include_header=False, quoting_style="needed" if needs_quotes else "none"
+    )
+    sink = pa.BufferOutputStream()
+    pyarrow.csv.write_csv(pa.table(columns, block.column_names), sink, options)
+    return sink.getvalue()

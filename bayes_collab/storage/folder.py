@@ -11,12 +11,14 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
+from weakref import WeakValueDictionary
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
 
 from bayes_collab.errors import InputError
@@ -28,11 +30,12 @@ MANIFEST = "manifest.json"
 OLD_STATE = "state.zip"  # format 1
 _FILES = "files"
 _LOCK = "state.lock"
+_HASHED_BYTES = 2**30  # of Parquet files on each reading, so that it does not slow as they grow
 _OURS = re.compile(r"[\w-]+\.[0-9a-f]{16}\.\w+|\..+\.part")
 
 Folder = str | os.PathLike[str]
 Record = dict[str, Any]  # JSON values
-Files = dict[str, pa.Buffer]  # by a name such as "calls-3.parquet"
+Files = dict[str, pa.Buffer]  # by a name such as "calls-3.parquet", perhaps after a "prefix/"
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +46,10 @@ class Commit:
     record: Record
     files: Files
     digests: dict[str, str]
+
+    def released(self) -> "Commit":
+        """The same, but each file leaves memory when nothing else needs it."""
+        return replace(self, files=cast(Files, WeakValueDictionary(self.files)))
 
 
 @contextmanager
@@ -78,7 +85,7 @@ def commit_id(folder: Folder) -> str | None:
 
 
 def read(folder: Folder) -> Commit:
-    """The folder's commit, with every file checked and mapped into memory. It needs no lock."""
+    """The folder's commit, with its files checked and mapped into memory. It needs no lock."""
     path = Path(folder, MANIFEST)
     content = path.read_bytes()
     with blaming_damage(path):
@@ -96,7 +103,7 @@ def read(folder: Folder) -> Commit:
             if manifest.pop("sha256") != _checksum(manifest):
                 raise ValueError("its checksum is wrong")
             digests = manifest["files"]
-            files = {name: _mapped(folder, name, digest) for name, digest in digests.items()}
+            files = _checked(folder, digests, content)
     except InputError:
         if path.read_bytes() != content:  # a writer has just cleared the files that it replaced
             return read(folder)
@@ -112,14 +119,16 @@ def read(folder: Folder) -> Commit:
 def write(folder: Folder, record: Record, files: Files, earlier: Commit | None = None) -> Commit:
     """Commit. The caller holds the lock. Files that `earlier` has are not hashed again."""
     path, old = Path(folder), Path(folder, OLD_STATE)
-    known = {id(earlier.files[name]): d for name, d in earlier.digests.items()} if earlier else {}
-    digests = {
-        name: known.get(id(content)) or hashlib.sha256(content).hexdigest()
-        for name, content in files.items()
-    }
+    known, digests = {}, {}
+    if earlier:
+        known = {(x.address, x.size): earlier.digests[name] for name, x in earlier.files.items()}
+    for name, content in files.items():
+        if (place := (content.address, content.size)) not in known:
+            known[place] = hashlib.sha256(content).hexdigest()
+        digests[name] = known[place]
     manifest = {"format": FORMAT, "version": VERSION, "state": record, "files": digests}
     manifest["replaces"] = _sha256(old) if old.exists() else None
-    content = json.dumps(manifest | {"sha256": _checksum(manifest)}, allow_nan=False).encode()
+    text = json.dumps(manifest | {"sha256": _checksum(manifest)}, allow_nan=False).encode()
     is_undisturbed = earlier is not None and earlier.id == commit_id(path)
     _make_private(path)
     _clear_garbage(path)
@@ -130,10 +139,10 @@ def write(folder: Folder, record: Record, files: Files, earlier: Commit | None =
                 with replacing(target, private=True) as file:
                     file.write(files[name])
         with replacing(path / MANIFEST, private=True) as file:
-            file.write(content)
+            file.write(text)
     finally:
         _clear_garbage(path)
-    return Commit(hashlib.sha256(content).hexdigest(), record, files, digests)
+    return Commit(hashlib.sha256(text).hexdigest(), record, files, digests)
 
 
 @contextmanager
@@ -162,18 +171,32 @@ def from_npz(content: pa.Buffer) -> dict[str, np.ndarray]:
 
 
 def _path(folder: Folder, name: str, digest: str) -> Path:
-    stem, suffix = name.split(".")
+    """Equal files whose names differ only in a prefix are stored once."""
+    stem, suffix = name.rpartition("/")[2].split(".")
     if not _OURS.fullmatch(stored := f"{stem}.{digest[:16]}.{suffix}"):
         raise ValueError(f"{name!r} cannot be the name of a state's file")
     return Path(folder, _FILES, stored)
 
 
-def _mapped(folder: Folder, name: str, digest: str) -> pa.Buffer:
-    """A mapping outlives the file, so a loaded policy survives a later run's clearing up."""
-    if _sha256(path := _path(folder, name, digest)) != digest:
-        raise ValueError(f"{_FILES}/{path.name} has changed")
-    with pa.memory_map(str(path)) as file:
-        return file.read_buffer()
+def _checked(folder: Folder, digests: dict[str, str], manifest: bytes) -> Files:
+    """A large state's Parquet files are hashed a few at a time, and others after each commit.
+
+    Their pages have checksums of their own, so whatever is read from them is checked all the same.
+    """
+    paths = {name: _path(folder, name, digest) for name, digest in digests.items()}
+    expected = {paths[name]: digest for name, digest in digests.items()}
+    mapped, hashed = {}, 0
+    for path in sorted(expected, key=lambda x: hashlib.sha256(manifest + x.name.encode()).digest()):
+        # A mapping outlives the file, so a loaded policy survives a later run's clearing up.
+        with pa.memory_map(str(path)) as file:
+            mapped[path] = file.read_buffer()
+        is_parquet = path.suffix == ".parquet"
+        if is_parquet and hashed >= _HASHED_BYTES:
+            pq.read_metadata(path)  # which a file that was cut short has lost
+        elif _sha256(path) != expected[path]:
+            raise ValueError(f"{_FILES}/{path.name} has changed")
+        hashed += is_parquet * mapped[path].size
+    return {name: mapped[path] for name, path in paths.items()}
 
 
 def _sha256(path: Path) -> str:

@@ -11,16 +11,22 @@ import pyarrow.parquet as pq
 from bayes_collab.data.counts import Counts
 from bayes_collab.data.history import CallHistory
 from bayes_collab.data.history.do_not_call import DoNotCall
+from bayes_collab.data.history.latest import Latest
 from bayes_collab.data.history.old_ledger import OldFile, OldLedger
 from bayes_collab.data.history.segments import Contents, Segment, Source
 from bayes_collab.data.ids import TEXT, as_ids
+from bayes_collab.data.parquet import opened
 from bayes_collab.data.people import IdRules
+from bayes_collab.data.recent import RecentCalls
 from bayes_collab.data.slots import Slots
+from bayes_collab.progress import stage
 from bayes_collab.storage.folder import Files, Record, as_npz, from_npz
 
 TABLES = ("trials", "successes", "engagement_trials", "engaged")
 _PLAIN = ("date_order", "last_days", "exports_added")
 _LEDGER = {"call_ids": "old-call-ids.u64", "timed_calls": "old-timed-calls.u64"}
+_GROUP_ROWS = 2**20
+_RECENT = {"starts": "i8", "arm": "i2", "minute": "i4", "outcome": "i1"}
 
 
 def packed(history: CallHistory) -> tuple[Record, Files]:
@@ -43,6 +49,9 @@ def packed(history: CallHistory) -> tuple[Record, Files]:
     if history.balance is not history.counts:
         files |= _packed_counts("balance", history.balance)
     files["do-not-call.npz"] = as_npz({"hashes": history.do_not_call.hashes})
+    if (latest := history.latest) and len(latest.calls):
+        record["recent"] = {"length": latest.length, "segments": latest.segments}
+        files |= packed_recent(latest.calls)
     if ledger:
         files |= {file: pa.py_buffer(getattr(ledger, name)) for name, file in _LEDGER.items()}
     return record, files
@@ -74,9 +83,24 @@ def unpacked(record: Record, files: Files) -> CallHistory:
             last_day=ledger["last_day"],
             **{name: np.frombuffer(files[file], "<u8") for name, file in _LEDGER.items()},
         )
+    if recent := record.get("recent"):
+        history.latest = Latest(unpacked_recent(files), **recent)
     for name in _PLAIN:
         setattr(history, name, record[name])
     return history
+
+
+def packed_recent(calls: RecentCalls, prefix: str = "") -> Files:
+    """As bare arrays, which are written and mapped without a copy."""
+    return {
+        f"{prefix}recent-{name}.{kind}": pa.py_buffer(np.asarray(getattr(calls, name), f"<{kind}"))
+        for name, kind in _RECENT.items()
+    }
+
+
+def unpacked_recent(files: Files, prefix: str = "") -> RecentCalls:
+    parts = ((files[f"{prefix}recent-{name}.{kind}"], kind) for name, kind in _RECENT.items())
+    return RecentCalls(*(np.frombuffer(content, f"<{kind}") for content, kind in parts))
 
 
 def checked_counts(users: pd.Index, arms: pd.Index, arrays: dict[str, np.ndarray]) -> Counts:
@@ -91,13 +115,27 @@ def checked_counts(users: pd.Index, arms: pd.Index, arrays: dict[str, np.ndarray
 
 
 def as_parquet(table: pa.Table) -> pa.Buffer:
-    sink, coded = pa.BufferOutputStream(), [name for name in table.column_names if name != "user"]
-    pq.write_table(table, sink, compression="zstd", use_dictionary=coded, write_statistics=False)
+    sink = pa.BufferOutputStream()
+    with (
+        stage("saving", len(table), "row") as bar,
+        pq.ParquetWriter(
+            sink,
+            table.schema,
+            compression="zstd",
+            use_dictionary=[name for name in table.column_names if name != "user"],
+            write_statistics=False,
+            write_page_checksum=True,
+        ) as writer,
+    ):
+        for start in range(0, max(1, len(table)), _GROUP_ROWS):
+            writer.write_table(group := table.slice(start, _GROUP_ROWS))
+            bar.update(len(group))
     return sink.getvalue()
 
 
 def from_parquet(content: pa.Buffer, columns: list[str] | None = None) -> pa.Table:
-    return pq.ParquetFile(pa.BufferReader(content)).read(columns)
+    with opened(content) as file:
+        return file.read(columns)
 
 
 def _packed_counts(name: str, counts: Counts) -> Files:

@@ -16,6 +16,8 @@ import pyarrow.compute as pc
 
 from bayes_collab.data.history.do_not_call import DoNotCall
 from bayes_collab.data.ids import TEXT
+from bayes_collab.data.parquet import opened
+from bayes_collab.data.recent import RecentCalls
 from bayes_collab.errors import InputError
 from bayes_collab.policies.registry import POLICIES
 from bayes_collab.policies.savable import SavablePolicy, Snapshot
@@ -31,7 +33,8 @@ if TYPE_CHECKING:
 
     OwnModel = Model | Callable[..., object] | None
 
-_POSTERIOR = "posterior.nc"
+_POSTERIOR = "posterior/"  # before the names of its files
+_FIT = f"{_POSTERIOR}fit.bin"
 
 
 @dataclass
@@ -66,14 +69,30 @@ class Programme:
             table = pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
             self.tables[f"{name}.parquet"] = as_parquet(table)
 
+    def drop_posterior(self) -> None:
+        self.files = {k: v for k, v in self.files.items() if not k.startswith(_POSTERIOR)}
+
     def plan(self, number: int) -> pd.DataFrame | None:
         """The plan of a round, counted from 1."""
         return self.table(f"plan-{number}")
 
+    def planned_calls(self, number: int) -> pd.DataFrame | None:
+        """Its `attempt`, and any `arm`, `date` and `group` as categories, which is far smaller."""
+        if (content := self.tables.get(f"plan-{number}.parquet")) is None:
+            return None
+        with opened(content, coded := ["arm", "date", "group"]) as file:
+            held = [name for name in ("attempt", *coded) if name in file.schema_arrow.names]
+            return file.read(held).to_pandas()
+
     def planned_users(self, number: int) -> pd.Index:
         """The users of a round's plan, in order."""
-        rows = from_parquet(self.tables[f"plan-{number}.parquet"], ["user", "attempt"])
-        return pd.Index(rows["user"].filter(pc.equal(rows["attempt"], 1)).to_pandas().astype(TEXT))
+        with opened(self.tables[f"plan-{number}.parquet"]) as file:
+            parts = [
+                rows["user"].filter(pc.equal(rows["attempt"], 1))
+                for rows in file.iter_batches(2**20, columns=["user", "attempt"])
+            ]
+            users = pa.chunked_array(parts, file.schema_arrow.field("user").type)
+        return pd.Index(users.combine_chunks().to_pandas().astype(TEXT))
 
 
 @dataclass
@@ -88,7 +107,7 @@ class State:
 
     def saved_posterior(self) -> "Posterior | None":
         """That of the latest fit, unless someone has been forgotten or an export dropped since."""
-        return _posterior(self.programme.files.get(_POSTERIOR), None)
+        return _posterior(self.programme.files, None)
 
     def erase_forgotten(self) -> None:
         """Take the people on the do-not-call list out of everything that the programme keeps."""
@@ -122,8 +141,8 @@ def load(folder: Folder, *, model: "OwnModel" = None) -> Any:
         policy = load("state"); policy.update(log); policy.save("state")
     """
     state = read_state(folder, model)
-    if content := state.programme.files.get(_POSTERIOR):
-        state.policy.recall_posterior(partial(_posterior, content, model))  # type: ignore[attr-defined]
+    if _FIT in (files := state.programme.files):
+        state.policy.recall_posterior(partial(_posterior, files, model))  # type: ignore[attr-defined]
     _remember(state)
     return state.policy
 
@@ -136,8 +155,7 @@ def save(policy: SavablePolicy, folder: Folder, *, overwrite: bool = False) -> N
         state = replace(earlier, policy=policy, programme=copy(earlier.programme))
         if position != _position(policy):
             state.programme.checkpoint = None
-        # The policy has the posterior, if that still stands.
-        state.programme.files = {k: v for k, v in state.programme.files.items() if k != _POSTERIOR}
+        state.programme.drop_posterior()  # the policy has it, if it still stands
     with folders.locked(folder):
         held = folders.commit_id(folder)
         if held is not None and held not in state.commit_ids and not overwrite:
@@ -172,9 +190,8 @@ def write_state(folder: Folder, state: State) -> None:
     state.erase_forgotten()
     programme, snapshot = state.programme, state.policy.snapshot()
     if (posterior := state.policy.posterior) is not None:
-        from bayes_collab.storage.posterior_file import to_bytes
-
-        programme.files = programme.files | {_POSTERIOR: pa.py_buffer(to_bytes(posterior))}
+        programme.drop_posterior()
+        programme.files |= _packed_posterior(posterior)
     history, files = history_files.packed(state.policy.history)
     record = {
         "history": history,
@@ -190,7 +207,7 @@ def write_state(folder: Folder, state: State) -> None:
     if programme.checkpoint:
         files["checkpoint.npz"] = as_npz(programme.checkpoint.arrays)
     files = dict(sorted((files | programme.tables | programme.files).items()))
-    state.commit = folders.write(folder, record, files, state.commit)
+    state.commit = folders.write(folder, record, files, state.commit).released()
     state.commit_ids.add(state.commit.id)
 
 
@@ -209,18 +226,35 @@ def _current(folder: Folder, model: "OwnModel") -> State:
             *({name: files[name] for name in record[kind]} for kind in ("tables", "files")),
         )
         policy = _policy_class(snapshot).restored(history, snapshot, model=model)
-    return State(policy, programme, commit, {commit.id}, history.do_not_call)
+    return State(policy, programme, commit.released(), {commit.id}, history.do_not_call)
 
 
-def _posterior(content: pa.Buffer | None, model: "OwnModel") -> "Posterior | None":
-    if content is None:
+def _packed_posterior(posterior: "Posterior") -> Files:
+    """Its calls in order stand apart, so that the folder holds them once with the history's."""
+    from bayes_collab.storage.posterior_file import to_bytes  # which needs JAX
+
+    recent = posterior.fit.observations.recent
+    files = history_files.packed_recent(recent, _POSTERIOR) if recent else {}
+    return files | {_FIT: pa.py_buffer(to_bytes(_with_recent(posterior, None)))}
+
+
+def _posterior(files: Files, model: "OwnModel") -> "Posterior | None":
+    if _FIT not in files:
         return None
-    from bayes_collab.storage.posterior_file import from_bytes  # which needs JAX
+    from bayes_collab.storage.posterior_file import from_bytes
 
     try:
-        return from_bytes(memoryview(content), model=model)
+        posterior = from_bytes(memoryview(files[_FIT]), model=model)
     except InputError:  # the state's checksums held, so it is of an own model that has changed
         return None
+    if any(name.startswith(_POSTERIOR) and name != _FIT for name in files):
+        return _with_recent(posterior, history_files.unpacked_recent(files, _POSTERIOR))
+    return posterior
+
+
+def _with_recent(posterior: "Posterior", recent: RecentCalls | None) -> "Posterior":
+    fit = replace(posterior.fit, observations=replace(posterior.fit.observations, recent=recent))
+    return type(posterior)(fit, posterior.verdict)
 
 
 def _policy_class(snapshot: Snapshot) -> type[SavablePolicy]:

@@ -1,15 +1,19 @@
 import json
 import os
 import stat
+from dataclasses import replace
 
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 from pandas.testing import assert_frame_equal
 
 import bayes_collab as bc
+from bayes_collab.data.observations import Observations
+from bayes_collab.inference.posterior.queries import Posterior
 from bayes_collab.storage import folder as folders
 from bayes_collab.storage.state import read_state, write_state
 from tests.storage.programme import (
@@ -188,6 +192,45 @@ def test_further_tables_and_files_join_a_commit_and_forgetting_reaches_them(save
     policy.save(saved)
     programme = read_state(saved).programme
     assert (programme.table("covariates")["age"].tolist(), programme.files) == ([30], {})
+
+
+def test_calls_that_were_not_hashed_on_opening_are_checked_when_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(folders, "_HASHED_BYTES", 0)
+    policy, times = bc.RealBandit(ARMS), pd.date_range("2026-03-02 09:00", periods=900, freq="61s")
+    users = np.random.default_rng(0).choice(USERS, 900)
+    policy.update(pd.DataFrame({"user": users, "arm": ARMS[0], "reward": 1, "time": times}))
+    policy.save(tmp_path)
+    [path] = tmp_path.glob("files/calls-*")
+    whole, column = path.read_bytes(), pq.read_metadata(path).row_group(0).column(1)
+    at = column.data_page_offset + column.total_compressed_size - 20
+    for damaged in (whole[:-1], whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]):
+        path.write_bytes(damaged)
+        with pytest.raises(bc.InputError, match="is damaged"):
+            bc.load(tmp_path).history.calls()
+
+
+def test_a_posteriors_calls_are_stored_once_and_stay_those_that_it_saw(tmp_path):
+    policy = bc.ThompsonSampling(ARMS)
+    policy.choose(USERS)
+    log = pd.DataFrame({"user": USERS[:2], "arm": ARMS[0], "reward": 1, "time": "2026-03-02 09:00"})
+    policy.update(log)
+    fit, verdict = policy.posterior.fit, policy.posterior.verdict
+    seen = replace(Observations.of(policy.counts), recent=policy.history.recent(64))
+    policy.recall_posterior(lambda: Posterior(replace(fit, observations=seen), verdict))
+
+    def saved_calls():
+        policy.save(tmp_path)
+        return sorted(path.stat().st_size // 4 for path in tmp_path.glob("files/recent-minute.*"))
+
+    assert saved_calls() == [2]
+    policy.update(log.assign(time="2026-03-09 09:00"))
+    policy.history.recent(64)
+    assert saved_calls() == [2, 4]
+    policy = bc.load(tmp_path)
+    assert len(policy.posterior.fit.observations.recent) == 2
+    policy.forget(USERS[:1])
+    assert saved_calls() == [2]
+    assert np.diff(bc.load(tmp_path).history.recent(64).starts).tolist() == [2]
 
 
 def test_no_damage_is_read_as_data(saved):

@@ -1,6 +1,6 @@
 """The calls that a policy has been told of, each of them once."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import wraps
@@ -10,11 +10,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from bayes_collab.cores import in_order
 from bayes_collab.data.arrays import values, with_columns
 from bayes_collab.data.calls import Database, connect
 from bayes_collab.data.counts import Counts, factorized
 from bayes_collab.data.history import frames, matching, overlap, standing
 from bayes_collab.data.history.do_not_call import DoNotCall
+from bayes_collab.data.history.latest import Latest
 from bayes_collab.data.history.old_ledger import OldLedger
 from bayes_collab.data.history.segments import FACTS, Segment, Source
 from bayes_collab.data.history.users import distinct_people, find
@@ -23,6 +25,7 @@ from bayes_collab.data.ids import Id, as_distinct_ids, as_ids, in_natural_order,
 from bayes_collab.data.people import DEFAULT_RULES, IdRules
 from bayes_collab.data.recent import RecentCalls
 from bayes_collab.data.slots import Slots
+from bayes_collab.progress import stage
 
 
 class Added(NamedTuple):
@@ -80,6 +83,7 @@ class CallHistory:
     ) -> None:
         self.counts = self.balance = Counts.empty(as_distinct_ids(arms, "arm"))
         self.segments: tuple[Segment, ...] = ()
+        self.latest: Latest | None = None  # what `recent` found, until calls are read anew
         self.exports_added = 0  # so the number of a dropped export is never used again
         self.do_not_call = DoNotCall()
         self.old_ledger: OldLedger | None = None
@@ -184,7 +188,10 @@ class CallHistory:
 
     def recent(self, length: int) -> RecentCalls:
         """Each user's last `length` calls with a date and a clock, in the rows of `counts`."""
-        return standing.recent(self.segments, self.view, len(self.counts.users), length)
+        latest = self.latest if self.latest and self.latest.length == length else None
+        latest = latest or Latest.empty(length)
+        self.latest = latest.updated(self.segments, self.view, len(self.counts.users))
+        return self.latest.calls
 
     @_all_or_nothing
     def add_arms(self, arms: Iterable[Id]) -> None:
@@ -198,6 +205,8 @@ class CallHistory:
     def set_arms(self, arms: pd.Index) -> None:
         """Have exactly these arms, in this order. Any other must have no calls."""
         is_shared = self.balance is self.counts
+        if not arms[: len(self.counts.arms)].equals(self.counts.arms):
+            self.latest = None
         self.counts = self.counts.for_arms(arms)
         self.balance = self.counts if is_shared else self.balance.for_arms(arms)
 
@@ -235,7 +244,7 @@ class CallHistory:
             people = numbers[find(self.balance.users, self.counts.users, rules)]
             self.balance = self.balance.renamed(users[people])
             self.counts = self.counts.renamed(users[numbers])
-            self._replay([], [segment.renumbered(numbers) for segment in self.segments])
+            self._replay([], _renumbered(self.segments, numbers))
         self.rules = rules
 
     @_all_or_nothing
@@ -386,7 +395,11 @@ class CallHistory:
     def _erase(self, is_erased: np.ndarray) -> None:
         if is_erased.any():
             users, numbers = self.counts.users[is_erased], _positions_among(~is_erased)
-            segments = [segment.renumbered(numbers) for segment in self.segments]
+            held, self.latest = self.latest and self.latest.without(is_erased), None
+            segments = _renumbered(self.segments, numbers)
+            if held:
+                left = sum(segment.contents.rows > 0 for segment in segments[: held.segments])
+                self.latest = held._replace(segments=left)
             is_shared, first_day = self.balance is self.counts, self.view.first_day
             self.segments = tuple(segment for segment in segments if segment.contents.rows)
             self.counts = self.counts.without_users(users)
@@ -401,8 +414,18 @@ class CallHistory:
             self._recount()
 
     def _recount(self) -> None:
+        self.latest = None
         start = self.balance if self.last_days is None else Counts.empty(self.counts.arms)
         self.counts = self.view.counted(start.for_users(self.counts.users), self.segments)
+
+
+def _renumbered(segments: Sequence[Segment], numbers: np.ndarray) -> list[Segment]:
+    done = []
+    with stage("rewriting calls", sum(each.contents.rows for each in segments), "call") as bar:
+        for segment in in_order(lambda each: each.renumbered(numbers), segments):
+            done.append(segment)
+            bar.update(segment.contents.rows)
+    return done
 
 
 def _matched(

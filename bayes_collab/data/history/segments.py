@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 
 from bayes_collab.data.arrays import is_known, values, with_columns
 from bayes_collab.data.calls import CALLS
+from bayes_collab.data.parquet import opened
 
 # What an export says of a call, and whether a state of format 1 had already counted it.
 FACTS = CALLS.append(pa.field("in_balance", pa.bool_()))
@@ -92,6 +93,7 @@ class Segment:
             store_schema=False,  # so the arms read back as plain text
             write_statistics=["time"],
             compression="zstd",
+            write_page_checksum=True,
             use_dictionary=["arm"],
             column_encoding=dict.fromkeys(_BIT_PACKED, "DELTA_BINARY_PACKED"),
         ) as writer:
@@ -121,9 +123,9 @@ class Segment:
 
     def batches(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """Where `columns` are chosen, `arm` is dictionary-encoded, which is quicker to place."""
-        file = pq.ParquetFile(pa.BufferReader(self.parquet), read_dictionary=columns and ["arm"])
-        for group in range(file.num_row_groups):
-            yield file.read_row_group(group, columns, use_threads=False)
+        with opened(self.parquet, columns and ["arm"]) as file:
+            for group in range(file.num_row_groups):
+                yield file.read_row_group(group, columns, use_threads=False)
 
     def own_batches(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """The export's rows, without the corrections that they caused."""

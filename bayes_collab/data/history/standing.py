@@ -6,17 +6,17 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from bayes_collab.data.arrays import is_known, values, with_columns
+from bayes_collab.data.arrays import values, with_columns
 from bayes_collab.data.history.segments import SEGMENT, Segment, export_numbers
 from bayes_collab.data.history.view import PLACING, View
 from bayes_collab.data.ids import TEXT
-from bayes_collab.data.recent import Outcome, RecentCalls
 
+_ENTRY = ["call", "version", "weight"]
 _TYPES = {"attempt": "Int64", "call_id": TEXT, "unreachable": "Int8", "engaged": "Int8"}
 
 
 def as_frame(segments: Sequence[Segment], view: View, users: pd.Index) -> pd.DataFrame:
-    parts = list(_standing(segments, view, ["row", "user", "reward", "propensity", *_TYPES]))
+    parts = list(batches(segments, view, ["row", "user", "reward", "propensity", *_TYPES]))
     rows = pa.concat_tables(parts or [_placed(SEGMENT.empty_table(), view)])
     if rows["row"].null_count:  # corrected calls go back to their places
         rows = rows.sort_by("call")
@@ -32,46 +32,42 @@ def as_frame(segments: Sequence[Segment], view: View, users: pd.Index) -> pd.Dat
     return pd.DataFrame(columns)
 
 
-def recent(segments: Sequence[Segment], view: View, users: int, length: int) -> RecentCalls:
-    """Memory stays within about twice the result's, however long the history is."""
-    parts: list[tuple[np.ndarray, ...]] = [tuple(np.zeros((4, 0), np.int8))]
-
-    def cut() -> RecentCalls:
-        return RecentCalls.of(
-            *map(np.concatenate, zip(*parts, strict=True)), users=users, length=length
-        )
-
-    for batch in _standing(segments, view, ["user", "reward", "unreachable"]):
-        batch = batch.filter(is_known(batch["time"]) & is_known(batch["second_of_day"]))
-        told = values(batch["unreachable"])
-        outcome = np.select(
-            [values(batch["reward"]) == 1, told == 1, told == 0],
-            [Outcome.ANSWERED, Outcome.UNREACHABLE, Outcome.RANG_OUT],
-            Outcome.MISSED,
-        ).astype(np.int8)
-        minute = values(batch["time"]).astype("datetime64[m]").astype(np.int32)
-        parts.append((values(batch["user"]), values(batch["position"]), minute, outcome))
-        if sum(len(part[0]) for part in parts) > 2 * users * length:
-            kept = cut()
-            rows = np.repeat(np.arange(users, dtype=np.int32), np.diff(kept.starts))
-            parts = [(rows, kept.arm, kept.minute, kept.outcome)]
-    return cut()
-
-
-def _standing(segments: Sequence[Segment], view: View, columns: list[str]) -> Iterator[pa.Table]:
+def batches(segments: Sequence[Segment], view: View, columns: list[str]) -> Iterator[pa.Table]:
     """Batches with these columns, and `position` among the arms."""
     segments = list(filter(view.reaches, segments))
-    entries = ["call", "version", "weight"]
-    withdrawn = np.zeros(0, np.int64)
+    replaced = _versions_of(segments, -1)
     for segment in segments:
-        for batch in segment.batches(entries) if segment.has_corrections else ():
-            withdrawn = np.append(withdrawn, _versions(batch)[values(batch["weight"]) < 0])
+        for batch in segment.batches(list(dict.fromkeys([*columns, *PLACING, *_ENTRY]))):
+            kept = (values(batch["weight"]) > 0) & ~np.isin(_versions(batch), replaced)
+            yield _in_view(batch, view, kept)
+
+
+def withdrawn(segments: Sequence[Segment], view: View, columns: list[str]) -> Iterator[pa.Table]:
+    """The same for the calls that stood before these segments, and that they have corrected."""
+    own = _versions_of(segments, 1)
     for segment in segments:
-        for batch in segment.batches(list(dict.fromkeys([*columns, *PLACING, *entries]))):
-            batch = _placed(batch, view)
-            kept = (values(batch["weight"]) > 0) & (values(batch["position"]) >= 0)
-            kept &= view.in_window(batch) & ~np.isin(_versions(batch), withdrawn)
-            yield batch if kept.all() else batch.filter(kept)
+        for batch in _corrections(segment, [*columns, *PLACING]):
+            kept = (values(batch["weight"]) < 0) & ~np.isin(_versions(batch), own)
+            kept &= values(batch["call"]) < segments[0].source.first_call
+            yield _in_view(batch, view, kept)
+
+
+def _corrections(segment: Segment, columns: list[str]) -> Iterator[pa.Table]:
+    for batch in segment.batches([*columns, *_ENTRY, "row"]) if segment.has_corrections else ():
+        yield batch.filter(batch["row"].is_null())
+
+
+def _versions_of(segments: Sequence[Segment], weight: int) -> np.ndarray:
+    """Those that corrections withdrew, or put in their place."""
+    parts = (batch for segment in segments for batch in _corrections(segment, []))
+    found = [_versions(batch)[values(batch["weight"]) == weight] for batch in parts]
+    return np.concatenate([np.zeros(0, np.int64), *found])
+
+
+def _in_view(batch: pa.Table, view: View, kept: np.ndarray) -> pa.Table:
+    batch = _placed(batch, view)
+    kept = kept & (values(batch["position"]) >= 0) & view.in_window(batch)
+    return batch if kept.all() else batch.filter(kept)
 
 
 def _placed(batch: pa.Table, view: View) -> pa.Table:
