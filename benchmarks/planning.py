@@ -21,7 +21,7 @@ def seconds(users: int, attempts: int, is_limited: bool) -> float:
     rng = np.random.default_rng(0)
     rates = make_problem("calls", users=BLOCK).pickup.astype(np.float32)
     draws = rates + 0.05 * rng.standard_normal((DRAWS, BLOCK, ARMS), np.float32)
-    scorer = Scorer(lambda _, failed: Scores(draws[:, : len(failed)], rates[: len(failed)]), "")
+    scorer = Scorer(lambda _, block, rng: Scores(draws[:, : len(block)], rates[: len(block)]), "")
     allowed = capacity = None
     if is_limited:
         is_open = rng.random((users, ARMS), np.float32) < 0.7

@@ -159,7 +159,6 @@ def plan(
     listed = None if arms is None else split([arms])
     names = None if covariates is None else _covariates(covariates)
     flags = fitting if exploration is None else fitting | {"exploration": exploration}
-    progress = machines.leads and shows_bars()
     with machines.joined(), weekly.opened(options["state"], writing=machines.leads) as saved:
         latest = saved.programme.rounds[-1] if saved and saved.programme.rounds else {}
         headers = [options["user_header"], latest.get("user_header")]
@@ -174,7 +173,7 @@ def plan(
         kind = saved.policy.kind if saved else kind or "thompson"
         if POLICIES[kind].samples:
             settings = _sampling_settings(flags, saved.policy.settings() if saved else {})
-            settings["progress"] = progress
+            settings["progress"] = machines.leads and shows_bars()
         else:
             if names and (options["control"] or latest.get("pilot")):  # only the groups use them
                 options["by"], names = list(dict.fromkeys([*options["by"], *names])), None
@@ -190,7 +189,6 @@ def plan(
             seed=fitting.get("seed", None if saved else 0),
             arms=ArmChanges(listed, add_arm, retire_arm),
             covariates=names,
-            progress=progress,
             **options,
         )
         clock.lap("load")

@@ -4,6 +4,7 @@ import json
 import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import wraps
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ import click
 
 from bayes_collab.cli.config_file import use_config
 from bayes_collab.cli.options import FILE
+from bayes_collab.progress import shown
 
 _QUIET, _INNER = "bayes_collab.quiet", "bayes_collab.inner"
 
@@ -44,7 +46,8 @@ def unattended(command: Callable[..., Result]) -> Callable[..., Result]:
         if context.meta.pop(_INNER, False):
             return command(*args, **options)
         context.meta[_QUIET] = quiet
-        result = command(*args, **options)
+        with nullcontext() if quiet else shown(as_bars=shows_bars()):
+            result = command(*args, **options)
         if as_json:
             head = {"command": context.command.name, "status": result.status}
             whole = {**head, **result.data, "warnings": result.warnings}

@@ -8,6 +8,9 @@ from jaxtyping import Float
 
 from bayes_collab.data.recent import CallTable
 
+Picked = slice | np.ndarray
+ALL = slice(None)
+
 
 class Outlook(NamedTuple):
     """Some users at the start of a plan, under each of a few draws of the shared sites.
@@ -39,16 +42,21 @@ class Outlook(NamedTuple):
         worth = None if self.answer_worth is None else self.answer_worth[users]
         return self._replace(**own, weeks_unreached=self.weeks_unreached[users], answer_worth=worth)
 
-    def first_draws(self, count: int) -> "Outlook":
-        return self._replace(**{name: getattr(self, name)[:count] for name in self._fields[:-2]})
+    def first_chances(self) -> Float[np.ndarray, "draws users arms"]:
+        """That a call made now is answered."""
+        on = self.on.sum(axis=2)
+        return self.base * on.sum(axis=2, keepdims=True) + self.slope * (on @ self.rates)
+
+    def under(self, draws: Picked) -> "Outlook":
+        return self._replace(**{name: getattr(self, name)[draws] for name in self._fields[:-2]})
 
 
 @runtime_checkable
 class LooksAhead(Protocol):
     """The rates of a model that knows how one call's outcome bears on the next."""
 
-    def outlook(self, users: pd.Index, minute: int) -> Outlook:
-        """At this minute of local time since 1970. Every call uses the same draws."""
+    def outlook(self, users: pd.Index, minute: int, draws: Picked = ALL) -> Outlook:
+        """At this minute of local time since 1970. Every call picks from the same few draws."""
 
     def recent_chances(self, users: pd.Index) -> tuple[CallTable, Float[np.ndarray, "users calls"]]:
         """The fitted log's recent calls, and the chance of each given those before it."""

@@ -12,7 +12,7 @@ from bayes_collab.data.counts import Counts
 from bayes_collab.data.covariates import checked, updated
 from bayes_collab.data.history import CallHistory
 from bayes_collab.data.ids import Id, as_distinct_ids, as_ids, positions
-from bayes_collab.data.recent import RECENT_CALLS, RecentCalls
+from bayes_collab.data.recent import RECENT_CALLS
 from bayes_collab.errors import InputError, require_whole
 from bayes_collab.policies.features import Features
 from bayes_collab.policies.planning.calendar import CalendarOptions
@@ -41,7 +41,6 @@ class BasePolicy(ABC):
             raise InputError("a policy needs at least one arm")
         self._retired_arms = self.counts.arms[:0]
         self._covariates: pd.DataFrame | None = None
-        self._recent: tuple[Counts | None, RecentCalls | None] = None, None
 
     @property
     def arms(self) -> list[Id]:
@@ -169,7 +168,7 @@ class BasePolicy(ABC):
         arms, retired = self.counts.arms, self._retired
         request = Request.of(known, arms, retired, attempts, allowed, capacity, **calendar)
         if request.calendar is not None:
-            pickup = pickup_by_attempt(self._recent_calls(), request.calendar)
+            pickup = pickup_by_attempt(self._history.recent(RECENT_CALLS), request.calendar)
             request = replace(request, pickup_by_attempt=pickup)
         return replace(request, contexts=contexts, spellings=ids)
 
@@ -177,13 +176,13 @@ class BasePolicy(ABC):
         """Fit and check whatever the policy estimates, unless there is nobody to plan for."""
         return self._scorer(request) if len(request.users) else fixed_scorer(np.empty(0), "")
 
-    def plan(self, request: Request, scorer: Scorer, *, progress: bool = False) -> pd.DataFrame:
+    def plan(self, request: Request, scorer: Scorer) -> pd.DataFrame:
         """The plan of `choose`, from what `request` and `fit` returned."""
-        return make_plan(request, scorer, self._rng, progress=progress)
+        return make_plan(request, scorer, self._rng)
 
     def observe(self, history: CallHistory) -> None:
         """Go on from this history, in which calls may have been added, corrected or re-slotted."""
-        self._history, self._recent = history, (None, None)
+        self._history = history
 
     def add_arms(self, arms: Iterable[Id]) -> None:
         """Offer new arms, or retired ones again."""
@@ -229,13 +228,6 @@ class BasePolicy(ABC):
             first, second = ids[known == known[known.duplicated()][0]].tolist()[:2]
             raise InputError(f"users {first!r} and {second!r}{where} are one person, listed twice")
         return known
-
-    def _recent_calls(self) -> RecentCalls:
-        counts, recent = self._recent
-        if counts is not self.counts or recent is None:  # the history changed
-            recent = self._history.recent(RECENT_CALLS)
-            self._recent = self.counts, recent
-        return recent
 
     def _merged(
         self, earlier: pd.DataFrame | None, newer: pd.DataFrame | None

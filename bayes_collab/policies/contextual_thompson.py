@@ -85,7 +85,7 @@ class ContextualThompson(ContextualPolicy[_Learnt]):
             self._verdict = Verdict(passed=True, reasons=(NO_DATA,))
             # The prior treats all arms alike, so each is equally likely to be drawn best.
             nothing = np.zeros((len(contexts), len(self.counts.arms)))
-            return Scorer(lambda rows, _: Scores(nothing[None, rows], nothing[rows]), "prior")
+            return Scorer(lambda rows, *_: Scores(nothing[None, rows], nothing[rows]), "prior")
 
         pulls, gate = int(statistics.pulls.sum()), self._settings.gate
         sums = Sums.of(statistics.gram, statistics.moment, statistics.squares.sum(), pulls)
@@ -94,15 +94,13 @@ class ContextualThompson(ContextualPolicy[_Learnt]):
         )
         gate.enforce(self._verdict, _CONSEQUENCES.get(gate.on_fail, ""))
         if not self._verdict.passed and gate.on_fail == "fallback":
-            return linear_thompson_scorer(
-                model.ridges, contexts, self._scale, self._rng, "fallback"
-            )
+            return linear_thompson_scorer(model.ridges, contexts, self._scale, "fallback")
 
         U, V = (draws.shared[name].reshape(-1, *draws.shared[name].shape[2:]) for name in "UV")
         mean = np.einsum("dar,dfr->af", U, V, optimize=True) / len(U)
 
-        def score(rows: slice, failed: np.ndarray) -> Scores:
-            used = spaced(len(U), _DRAWS, int(self._rng.integers(len(U))))
+        def score(rows: slice, failed: np.ndarray, rng: np.random.Generator) -> Scores:
+            used = spaced(len(U), _DRAWS, int(rng.integers(len(U))))
             drawn = contexts[rows] @ V[used] @ U[used].swapaxes(1, 2)
             return Scores(drawn, contexts[rows] @ mean.T)
 

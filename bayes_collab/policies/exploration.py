@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from math import comb, prod
+from itertools import accumulate
+from math import comb
+from operator import mul
 
 import numpy as np
 from jaxtyping import Float
@@ -23,6 +25,7 @@ _KNOWLEDGE_WEIGHT = 4.5
 _LOOKAHEAD_CALLS = 3
 
 _OWN_SDS = 3  # the widest margin for a user, in sds of their own rate
+_FLOOR_CANDIDATES = 16
 _SAMPLED_USERS = 1024
 _TINY = 1e-9
 
@@ -83,6 +86,8 @@ def directed_scores(
     scores = _SHARED_WEIGHT * belief.conditional_means(count, rng)[..., columns]
     scores += (1 - _SHARED_WEIGHT) * mean + bonus
     if margins.any():
+        if len(scores) < _FLOOR_CANDIDATES:  # or an arm's floor would reach only a few users
+            scores = np.tile(scores, (-(-_FLOOR_CANDIDATES // len(scores)), 1, 1))
         # A user's own calls can settle an arm for them before it is settled for the population.
         own_sd = np.sqrt(np.maximum(np.einsum("uaa->ua", covariance), 0))
         bound = mean + np.minimum(margins, _OWN_SDS * own_sd)
@@ -113,24 +118,27 @@ def knowledge_gradient(mean: PerCell, covariance: Float[np.ndarray, "users arms 
     means, calls = np.ascontiguousarray(mean.T), _LOOKAHEAD_CALLS
     variance = np.maximum(means * (1 - means), _TINY)  # of one outcome
     correlation = np.clip(np.einsum("uaa->au", covariance) / variance, _TINY, 1 - 1e-6)  # of two
-    scale = 1 / (variance * (1 + (calls - 1) * correlation))
-    shifts = np.multiply(covariance.transpose(2, 1, 0), scale, order="C")
-    best = sum(
-        _beta_binomial(successes, calls, means, correlation)
-        * (means[:, None] + (successes - calls * means) * shifts).max(axis=0)
-        for successes in range(calls + 1)
-    )
+    scale, expected = 1 / (variance * (1 + (calls - 1) * correlation)), calls * means
+    # The best mean of any arm, by the number of successes and the arm that was called.
+    bests = np.full((calls + 1, *means.shape), -np.inf, means.dtype)
+    for other, covariances in zip(means, covariance.T, strict=True):
+        shift = covariances * scale
+        moved = other - expected * shift
+        for best in bests:
+            np.maximum(best, moved, out=best)
+            moved += shift
+    best = sum(x * y for x, y in zip(_beta_binomial(calls, means, correlation), bests, strict=True))
     return (best - means.max(axis=0)).T
 
 
-def _beta_binomial(
-    successes: int, calls: int, mean: np.ndarray, correlation: np.ndarray
-) -> np.ndarray:
-    """By the correlation of two outcomes, since a known rate has no finite Beta parameters."""
+def _beta_binomial(calls: int, mean: np.ndarray, correlation: np.ndarray) -> list[np.ndarray]:
+    """The chance of each number of successes.
+
+    It goes by the correlation of two outcomes, since a known rate has no finite Beta parameters.
+    """
     step = correlation / (1 - correlation)
-
-    def rising(start: np.ndarray | int, count: int) -> np.ndarray | int:
-        return prod(start + done * step for done in range(count))
-
-    ways = comb(calls, successes) * rising(mean, successes) * rising(1 - mean, calls - successes)
-    return np.divide(ways, rising(1, calls))
+    hits, misses, both = (
+        [1, *accumulate((start + done * step for done in range(calls)), mul)]
+        for start in (mean, 1 - mean, 1)
+    )
+    return [comb(calls, n) * hits[n] * misses[calls - n] / both[-1] for n in range(calls + 1)]

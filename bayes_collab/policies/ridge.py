@@ -46,9 +46,9 @@ class ArmRidges:
 
 
 def linear_thompson_scorer(
-    ridges: ArmRidges, contexts: np.ndarray, noise: float, rng: np.random.Generator, source: str
+    ridges: ArmRidges, contexts: np.ndarray, noise: float, source: str
 ) -> Scorer:
-    def score(rows: slice, failed: np.ndarray) -> Scores:
+    def score(rows: slice, failed: np.ndarray, rng: np.random.Generator) -> Scores:
         # One number per arm has the same law as a whole vector of coefficients times x.
         means = contexts[rows] @ ridges.coefficients.T
         draws = rng.standard_normal((_DRAWS, *means.shape))

@@ -24,7 +24,7 @@ def shrunk_scorer(
     pool, pooled_mean = pooled_rates(counts, rng)
     pseudo_successes = (strength * pool).astype(np.float32)
 
-    def score(rows: slice, failed: np.ndarray) -> Scores:
+    def score(rows: slice, failed: np.ndarray, rng: np.random.Generator) -> Scores:
         successes = own.successes[rows].astype(np.float32)
         calls = (own.trials[rows] + failed + strength).astype(np.float32)
         draws = pseudo_successes.take(rng.integers(POOL, size=(DRAWS, len(calls))), axis=0)

@@ -1,15 +1,18 @@
 """Thompson sampling on a collaborative model, checked before every choice."""
 
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bayes_collab.data.covariates import from_bytes, require_same_spelling, to_bytes
 from bayes_collab.data.history import CallHistory
 from bayes_collab.data.ids import Id, as_ids
 from bayes_collab.data.observations import outcome_count
+from bayes_collab.data.recent import RECENT_CALLS
 from bayes_collab.errors import InputError, require_number
 from bayes_collab.inference.fitting import fit_counts
 from bayes_collab.inference.gate import Gate
@@ -28,6 +31,7 @@ from bayes_collab.policies.thompson_snapshot import (
     chains_from_arrays,
     from_snapshot,
 )
+from bayes_collab.progress import shown
 from bayes_collab.samplers.chain import WarmStart
 from bayes_collab.samplers.protocol import Sampler
 
@@ -142,6 +146,10 @@ class ThompsonSampling(SavablePolicy):
         self._warm = chains_from_arrays(checkpoint.arrays)
         del self._verdicts[checkpoint.record["verdicts"] :]
 
+    def plan(self, request: Request, scorer: Scorer) -> pd.DataFrame:
+        with shown() if self._progress else nullcontext():
+            return super().plan(request, scorer)
+
     def _require_takes_covariates(self) -> None:
         self._fitting.require_takes_covariates()
 
@@ -164,8 +172,8 @@ class ThompsonSampling(SavablePolicy):
         if dated := fitting.for_dated_calls():
             # Before any call, a calendar is planned from the dated model's prior.
             is_first_week = request.calendar is not None and not self.counts.trials.any()
-            if self._recent_calls() or is_first_week:
-                fitting, recent = dated, self._recent_calls()
+            if self._history.recent(RECENT_CALLS) or is_first_week:
+                fitting, recent = dated, self._history.recent(RECENT_CALLS)
         if (covariates := self._respelt(self._covariates)) is not None:
             require_same_spelling(covariates.index, request.users)
         posterior, self._warm = fit_counts(
@@ -199,20 +207,20 @@ class ThompsonSampling(SavablePolicy):
             # Users look alike now, so a few draws shared by all would crowd them onto a few arms.
             block = min(block, max(32, len(users) // _PRIOR_BLOCKS))
 
-        def score(rows: slice, failed: np.ndarray) -> Scores:
+        def score(rows: slice, failed: np.ndarray, rng: np.random.Generator) -> Scores:
             # An unanswered call is not engaged either.
             failures = np.tile(failed, outcome_count(self._fitting.goal))
-            turn = int(self._rng.integers(2**16)) if is_prior and exploration else 0
+            turn = int(rng.integers(2**16)) if is_prior and exploration else 0
             belief = rates.belief(users[rows], failures, turn=turn)
             mean = belief.mean[:, columns]
             if is_toss_up and not failed.any():  # scores would differ only by Monte Carlo error
                 return Scores(np.zeros_like(mean)[None], mean)
-            return Scores(rule.scores(belief, count, self._rng), mean)
+            return Scores(rule.scores(belief, count, rng), mean)
 
         scorer = Scorer(score, "prior" if is_prior else "posterior", block)
         if not isinstance(rates, LooksAhead):
             return scorer
-        return scorer._replace(outlook=lambda rows, minute: rates.outlook(users[rows], minute))
+        return scorer._replace(outlook=lambda rows, *when: rates.outlook(users[rows], *when))
 
 
 def checked_exploration(exploration: Any) -> float | str:

@@ -83,7 +83,8 @@ def forecast(posterior: Posterior, plan: pd.DataFrame) -> PlanForecast:
     found = PlanForecast(spread, len(first), len(rows), is_fallback)
     if is_fallback:  # the draws that failed the gate have no say in this estimate either
         scorer = shrunk_scorer(posterior.fit.goal_counts, users, rng)
-        theta = scorer.score(slice(None), np.zeros((len(users), total), np.int32)).expected[None]
+        failed = np.zeros((len(users), total), np.int32)
+        theta = scorer.score(slice(None), failed, rng).expected[None]
     elif posterior.fit.is_finite:
         theta = posterior.fit.theta(users, posterior.fit.rates.spread(_DRAWS), rng)
     else:

@@ -74,7 +74,6 @@ class Job:
     readmit: Sequence[str] = ()
     state: Path | None = None
     report: Path | None = None
-    progress: bool = False
 
     def __post_init__(self) -> None:
         if self.attempts is not None:

@@ -103,7 +103,9 @@ def is_absent(history: CallHistory, rounds: Sequence[Record], weeks: int) -> NDA
         return np.zeros_like(is_seen)  # no call is that old yet
     if too_old < 0:
         is_seen |= history.counts.users.isin(history.balance.users)
-    for segment in history.segments:
+    for segment in reversed(history.segments):
+        if is_seen.all():
+            break
         span, is_recent = segment.contents.span(), segment.source.number > too_old
         if is_recent or (span and span[1] >= first_day):
             for batch in segment.batches(["user", "weight", *_DATES]):

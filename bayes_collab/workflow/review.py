@@ -42,18 +42,19 @@ def review(state: State, before: int, newest: int | None) -> Review | None:
         ]
         if any(len(part.user) for part in parts):
             calls = outcomes.Calls(*map(np.concatenate, zip(*parts, strict=True)))
+            parts.clear()
             return _reviewed(state, position, calls)
     return None
 
 
 def _reviewed(state: State, position: int, calls: outcomes.Calls) -> Review | None:
     history, record = state.policy.history, state.programme.rounds[position]
-    plan, known = state.programme.plan(position + 1), history.counts
+    plan, known = state.programme.planned_calls(position + 1), history.counts
     if plan is None or not len(plan):
         return None
     is_first = plan["attempt"].to_numpy() == 1
-    person, people = is_first.cumsum() - 1, plan[is_first]
-    rows = find(pd.Index(people["user"]), known.users, history.rules)
+    person, people = is_first.cumsum(dtype=np.int32) - 1, plan[is_first]
+    rows = find(state.programme.planned_users(position + 1), known.users, history.rules)
     places = np.full(len(known.users), -1)
     places[rows[rows >= 0]] = np.flatnonzero(rows >= 0)
     calls = calls.where(places[calls.user] >= 0)
@@ -64,19 +65,21 @@ def _reviewed(state: State, position: int, calls: outcomes.Calls) -> Review | No
     )
 
     # A call is as written if the plan has one for that person in its slot, and on any day it sets.
-    arm, day, call_day = located(known.arms, pd.Index(plan["arm"])), 0, 0
+    codes, arms = pd.factorize(plan["arm"])
+    cell, call_cell = located(known.arms, pd.Index(np.asarray(arms)))[codes] + 1, calls.arm + 1
+    cells = len(known.arms) + 1
     if "date" in plan and not np.isnan(calls.day).any():
         codes, dates = pd.factorize(plan["date"])
         days = pd.Index([outcomes.day_number(date) for date in dates])
-        day, call_day = codes + 1, days.get_indexer(calls.day.astype(int)) + 1
-    shape = (len(people), len(known.arms) + 1, np.max(day) + 1)
-    cells, planned = np.unique(
-        np.ravel_multi_index((person, arm + 1, day), shape), return_counts=True
-    )
-    made = np.ravel_multi_index((caller, calls.arm + 1, call_day), shape)
-    added, withdrawn = (np.sort(made[calls.weight == weight]) for weight in (1, -1))
-    made_in_cell = occurrences(added, cells) - occurrences(withdrawn, cells)
-    matched = np.minimum(made_in_cell, planned).sum()
+        cell += cells * (codes + 1)
+        call_cell = call_cell + cells * (days.get_indexer(calls.day.astype(int)) + 1)
+        cells *= len(days) + 1
+    cell += person * np.int64(cells)
+    cell.sort()
+    made = call_cell + caller * cells
+    made_cells, added = np.unique(made[calls.weight == 1], return_counts=True)
+    added -= occurrences(np.sort(made[calls.weight == -1]), made_cells)
+    matched = np.minimum(added, occurrences(cell, made_cells)).sum()
     attempts = np.bincount(person)
     due = np.where(answers > 0, np.minimum(attempts, dialled), attempts).sum()
 

@@ -88,10 +88,10 @@ def kept_round(observed: Observed, task: Task) -> Round | None:
     return None
 
 
-def new_round(job: Job, state: State, task: Task, scorer: Scorer | None) -> Round:
+def new_round(state: State, task: Task, scorer: Scorer | None) -> Round:
     assert scorer is not None  # only a kept round goes without a fit
     policy, calendar = state.policy, task.request.calendar
-    plan = treated = policy.plan(task.treated, scorer, progress=job.progress)
+    plan = treated = policy.plan(task.treated, scorer)
     if task.pilot and task.control:
         rng = np.random.default_rng([state.programme.seed or 0, task.position, _CONTROL_STREAM])
         control = control_plan(task.control, task.pilot.slots, policy.counts, rng)

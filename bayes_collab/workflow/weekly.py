@@ -84,6 +84,7 @@ def run(job: Job, saved: State | None, machines: Machines, clock: Stopwatch) -> 
     observed = observe(job, saved, imported)
     task = task_for(job, observed, is_new_week=imported.has_new_calls)
     state, kept = observed.state, kept_round(observed, task)
+    last = review(state, task.position, task.last_day) if machines.leads else None
     clock.lap("read")
 
     scorer = _fit(job, observed, task.treated, machines, is_needed=not kept or bool(job.report))
@@ -91,8 +92,7 @@ def run(job: Job, saved: State | None, machines: Machines, clock: Stopwatch) -> 
     if not machines.leads:
         return None
 
-    round_ = kept or new_round(job, state, task, scorer)
-    last = review(state, task.position, task.last_day)
+    round_ = kept or new_round(state, task, scorer)
     clock.lap("choose")
 
     _save(job, state, task, round_)
@@ -110,6 +110,8 @@ def _fit(
     policy = observed.state.policy
     if is_needed:
         start_round(job, observed)
+        if len(request.users):  # a new one is coming, and the calls of this one take room
+            observed.state.programme.drop_posterior()
     machines.require_agreement(policy, will_fit=is_needed and len(request.users) > 0)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # the summary gives the verdict

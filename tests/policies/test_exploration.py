@@ -65,7 +65,7 @@ def scorer_for(means, sds, users=2000, allowed=None):
     request = Request(pd.RangeIndex(users), pd.RangeIndex(arms), 1, mask)
     rule = ExplorationRule("directed", fit, request)
 
-    def score(rows, _):
+    def score(rows, _, rng):
         block = belief(rows.stop - rows.start)
         return Scores(rule.scores(block, 32, rng), block.mean)
 
@@ -74,7 +74,7 @@ def scorer_for(means, sds, users=2000, allowed=None):
 
 def shares_of_calls(means, sds, allowed=None):
     request, scorer = scorer_for(means, sds, allowed=allowed)
-    scores = scorer.score(slice(0, len(request.users)), None)
+    scores = scorer.score(slice(0, len(request.users)), None, np.random.default_rng(0))
     return choice_probabilities(scores, request.allowed).mean(axis=0)
 
 

@@ -23,7 +23,7 @@ class Scripted(BasePolicy):
     def _scorer(self, request):
         self.fits += 1
 
-        def score(rows, failed):
+        def score(rows, failed, rng):
             draws = self.draws[:, None] - 10 * failed
             return Scores(draws, np.tile([0.1, 0.2, 0.3], (len(failed), 1)), **self.rule)
 
@@ -145,5 +145,5 @@ def test_a_nan_score_never_becomes_a_plan(capacity):
 
 def test_point_estimates_move_on_to_a_close_runner_up_only():
     scorer = fixed_scorer(np.array([[0.6, 0.55], [0.6, 0.2]]), "fixed")
-    scores = scorer.score(slice(0, 2), np.array([[1, 0], [1, 0]], np.int8))
+    scores = scorer.score(slice(0, 2), np.array([[1, 0], [1, 0]], np.int8), None)
     np.testing.assert_allclose(scores.draws[0], [[0.5, 0.55], [0.5, 0.2]])

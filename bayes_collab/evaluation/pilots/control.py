@@ -62,8 +62,8 @@ def control_plan(
         wanted[np.arange(request.attempts), columns[turns % len(slots)]] = 1
     estimates = shrunk_scorer(counts, request.users, rng)
 
-    def score(rows: slice, failed: np.ndarray) -> Scores:
-        return Scores(wanted[failed.sum(axis=1)][None], estimates.score(rows, failed).expected)
+    def score(rows: slice, failed: np.ndarray, rng: np.random.Generator) -> Scores:
+        return Scores(wanted[failed.sum(axis=1)][None], estimates.score(rows, failed, rng).expected)
 
     return make_plan(request, Scorer(score, CONTROL, estimates.block, repeats=bool(slots)), rng)
 

@@ -1,5 +1,6 @@
 """Users' rates under a class model: exact, given each draw of the shared sites."""
 
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -14,7 +15,6 @@ from bayes_collab.data.covariates import Covariates
 from bayes_collab.data.observations import Observations
 from bayes_collab.data.recent import CallTable
 from bayes_collab.models.classes.likelihood import Classes, DeclaresClasses
-from bayes_collab.models.classes.tally import distinct_pairs
 from bayes_collab.models.covariates import Design
 from bayes_collab.models.distributions import inside, rising_value
 from bayes_collab.models.draws import Draws, pooled_chains
@@ -32,8 +32,10 @@ from bayes_collab.models.sites import Arrays, Sites
 from bayes_collab.models.tracing import trace_at
 
 _WORK = 2**22  # users x draws x classes, for all users together; it sets how many draws are used
-_FEWEST_DRAWS = 16
-_BLOCK_VALUES = 2**21
+_FEWEST_DRAWS, _USUAL_DRAWS = 2, 16
+_MEAN_ERROR = 0.002  # the Monte Carlo error of a user's mean, within which fewer draws will do
+_PROBED_USERS = 256
+_BLOCK_VALUES, _MOST_USERS = 2**21, 4096
 _COVARIANCE_DRAWS = 16
 PREDICTING_DRAWS = 32
 _POPULATION_USERS = 1024
@@ -69,13 +71,32 @@ class ClassRates(Rates):
             self.classes = self.classes._replace(log_weights=np.log(shares))
         pairs = min(users, int(observations.trials.max(initial=0))) * 2 * columns
         size = self.classes.rates.shape[1]
-        self._used = max(_FEWEST_DRAWS, _WORK // (size * (users + pairs or 2048)))
+        self._affordable = _WORK // (size * (users + pairs or 2048))
 
     @property
     def block(self) -> int:
         draws, size, columns = self.classes.rates.shape
         per_user = max(min(draws, self._used) * max(size, columns), columns**2)
-        return max(1, _BLOCK_VALUES // per_user)
+        return int(np.clip(_BLOCK_VALUES // per_user, 1, _MOST_USERS))
+
+    @cached_property
+    def _used(self) -> int:
+        """How many draws a belief rests on."""
+        if self._affordable >= _USUAL_DRAWS:
+            return self._affordable
+        return self._draws_needed(self._belief, _USUAL_DRAWS)
+
+    def _draws_needed(self, belief: Callable[[pd.Index, DrawNumbers], Belief], most: int) -> int:
+        """The fewest draws, up to `most`, that give users' means in every column closely enough.
+
+        Shared sites that were fitted on very many users hardly differ between draws, unless an
+        arm is new or the chains disagree.
+        """
+        users = self.users_or_strangers
+        sample = belief(users[spaced(len(users), _PROBED_USERS)], spaced(self.total, most))
+        means = sample.conditional_means(most, np.random.default_rng(0))
+        needed = means.var(axis=0).mean(axis=0).max() / _MEAN_ERROR**2
+        return max(_FEWEST_DRAWS, int(np.ceil(needed))) if needed < most else most
 
     def classes_of(
         self, users: pd.Index, draws: DrawNumbers, covariates: Covariates | None = None
@@ -92,10 +113,14 @@ class ClassRates(Rates):
     def belief(
         self, users: pd.Index, failed: Failures | None = None, *, turn: int = 0
     ) -> "ClassBelief":
-        own = self.observations.for_users(users)
-        used = spaced(self.total, self._used, turn)
+        return self._belief(users, spaced(self.total, self._used, turn), failed)
+
+    def _belief(
+        self, users: pd.Index, draws: DrawNumbers, failed: Failures | None = None
+    ) -> "ClassBelief":
+        own = self.observations.table.for_users(users)
         trials = own.trials if failed is None else own.trials + failed
-        return ClassBelief(self.classes_of(users, used), trials, own.successes)
+        return ClassBelief(self.classes_of(users, draws), trials, own.successes)
 
     def theta(self, users: pd.Index, draws: DrawNumbers, rng: np.random.Generator) -> PerDraw:
         each = np.arange(len(draws))[:, None]
@@ -172,11 +197,13 @@ class ClassRates(Rates):
 
 
 class ClassBelief(Belief):
+    """In memory its arrays have users last, so that each operation runs along a long axis."""
+
     def __init__(self, classes: ClassDraws, trials: CountTable, successes: CountTable) -> None:
         self._classes, self._rates, self._kappa = classes, classes.rates, classes.concentration
-        self._trials, self._successes = trials.astype(np.float32), successes.astype(np.float32)
+        self._trials, self._successes = (x.astype("f4", order="F") for x in (trials, successes))
         self.membership = _membership(classes, trials, successes)
-        self._class_means = self.membership @ self._rates
+        self._class_means = (self._rates.mT @ self.membership.mT).mT
         self._means = self._shrunk(self._class_means)
         self.mean = self._means.mean(axis=0)
 
@@ -187,19 +214,22 @@ class ClassBelief(Belief):
 
     def covariance(self) -> Float[np.ndarray, "users columns columns"]:
         """From a few draws, with the shrinkage averaged over them."""
-        used = spaced(len(self._rates), _COVARIANCE_DRAWS)
+        used: DrawNumbers | slice = slice(None)
+        if len(self._rates) > _COVARIANCE_DRAWS:
+            used = spaced(len(self._rates), _COVARIANCE_DRAWS)
         rates, (users, columns) = self._rates[used], self.mean.shape
         products = (rates[..., :, None] * rates[..., None, :]).reshape(-1, columns**2)
         membership = self.membership.transpose(0, 2, 1)[used].reshape(-1, users)
-        covariance = (membership.T @ (products / len(used))).reshape(users, columns, columns)
-        mean = self._class_means[used].mean(axis=0)
-        covariance -= mean[:, :, None] * mean[:, None]
-        if self._kappa is not None:
-            shrinkage = self._shrinkage[used].mean(axis=0)
-            covariance *= shrinkage[:, :, None] * shrinkage[:, None]
-            diagonal = np.einsum("uaa->ua", covariance)
-            diagonal += self._within(diagonal, used).mean(axis=0)
-        return covariance
+        covariance = ((products / len(rates)).T @ membership).reshape(columns, columns, users)
+        mean = self._class_means[used].mean(axis=0).T
+        shrinkage = None if self._kappa is None else self._shrinkage[used].mean(axis=0).T
+        for column, row in enumerate(covariance):  # which fits the processor's cache
+            row -= mean[column] * mean
+            if shrinkage is not None:
+                row *= shrinkage[column] * shrinkage
+        diagonal = np.einsum("aau->ua", covariance)
+        diagonal += self._within(diagonal, used).mean(axis=0)
+        return covariance.T
 
     def draws(self, count: int, rng: np.random.Generator) -> PerDraw:
         picks = self._picks(count, rng)
@@ -230,7 +260,7 @@ class ClassBelief(Belief):
     def _within(self, between: np.ndarray, draws: DrawNumbers | slice) -> np.ndarray:
         """The mean variance within a class, given that between classes."""
         if self._kappa is None:
-            return np.zeros_like(between)
+            return np.zeros_like(self._means[draws])
         means, kappa = self._means[draws], self._kappa[draws, None, None]
         return np.maximum(means * (1 - means) - between, 0) / (kappa + self._trials + 1)
 
@@ -238,14 +268,17 @@ class ClassBelief(Belief):
 def _log_joint(classes: ClassDraws, trials: CountTable, successes: CountTable) -> PerClass:
     """`Classes.log_joint`, less a term that all classes share."""
     draws, size, _ = classes.rates.shape
-    user, pair, column, count = distinct_pairs(np.hstack([successes, trials - successes]))
+    counts = np.hstack([successes, trials - successes])
+    cells, width = np.flatnonzero(counts != 0), counts.shape[1]
+    pair, keys = pd.factorize((counts.astype(np.int64) * width + np.arange(width)).take(cells))
+    count, column = np.divmod(keys, width)
     rates = classes.rates.transpose(2, 0, 1)
     sides, count = np.concatenate([rates, 1 - rates])[column], count[:, None, None].astype("f4")
     if classes.concentration is None:
         table = count * np.log(inside(sides))
     else:
         table = rising_value(classes.concentration[:, None] * sides, count, np)
-    starts = np.searchsorted(user, np.arange(len(trials) + 1))
+    starts = np.searchsorted(cells, width * np.arange(len(trials) + 1))
     uses = csr_array((np.ones(len(pair), "f4"), pair, starts), shape=(len(trials), len(table)))
     sums = (uses @ table.reshape(len(table), draws * size)).T.reshape(draws, size, len(trials))
     return np.add(sums, np.atleast_3d(classes.log_weights), order="C")

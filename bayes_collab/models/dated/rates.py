@@ -6,7 +6,9 @@ of the log. So it counts the time that their phone is off, but not whether it is
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from operator import itemgetter
+from threading import local
 
 import jax
 import numpy as np
@@ -23,7 +25,7 @@ from bayes_collab.models.dated.belief import DatedBelief
 from bayes_collab.models.dated.likelihood import KIND_SHARES, Dynamics, filtered, given_other_cells
 from bayes_collab.models.dated.sequences import Period, Sequences, merged, recent_table
 from bayes_collab.models.draws import Draws
-from bayes_collab.models.outlook import Outlook
+from bayes_collab.models.outlook import ALL, Outlook, Picked
 from bayes_collab.models.rates import (
     DrawNumbers,
     Failures,
@@ -32,12 +34,11 @@ from bayes_collab.models.rates import (
     log_choose,
     spaced,
 )
-from bayes_collab.models.target import take_block
 
 _OUTLOOK_DRAWS = 8
 _FEWEST_DRAWS, _MOST_DRAWS, _USER_DRAWS = 8, 128, 2**16  # the last is for all users together
 _FILTERED_USERS = 256  # at a time, so that one compiled shape serves
-_BLOCK_USER_DRAWS = 2**14
+_BLOCK_USER_DRAWS, _MOST_USERS = 2**14, 2048
 
 
 class DatedRates(ClassRates):
@@ -52,25 +53,32 @@ class DatedRates(ClassRates):
         self._long_run = (self._level * ((1 - self.dynamics.off_by_kind) @ KIND_SHARES))[:, None]
         users = max(1, len(observations.users))
         self._count = int(np.clip(_USER_DRAWS // users, _FEWEST_DRAWS, _MOST_DRAWS))
-        self._latest: tuple[pd.Index, int, Outlook] | None = None
+        self._latest = local()  # to each thread
 
     @property
     def block(self) -> int:
-        return _BLOCK_USER_DRAWS // self._count
+        return min(_MOST_USERS, _BLOCK_USER_DRAWS // self._used)
 
-    def outlook(self, users: pd.Index, minute: int) -> Outlook:
+    @cached_property
+    def _used(self) -> int:
+        if self._count > _FEWEST_DRAWS:
+            return self._count
+        return self._draws_needed(lambda *x: DatedBelief(self._outlook(*x)), self._count)
+
+    def outlook(self, users: pd.Index, minute: int, draws: Picked = ALL) -> Outlook:
         """See `LooksAhead`."""
-        outlook = self._outlook(users, spaced(self.total, _OUTLOOK_DRAWS), minute)
+        outlook = self._outlook(users, spaced(self.total, _OUTLOOK_DRAWS)[draws], minute)
         return outlook if self.observations.outcomes == 1 else _of_pick_up(outlook)
 
     def belief(  # type: ignore[override]
         self, users: pd.Index, failed: Failures | None = None, *, turn: int = 0
     ) -> DatedBelief:
         """The times of `failed` are not known. They are taken to be hours apart, on one day."""
-        latest = self._latest  # each retry of a plan asks about the same users again
+        # Each retry of a plan asks about the same users again.
+        latest = getattr(self._latest, "asked", None)
         if latest is None or latest[1] != turn or not latest[0].equals(users):
-            outlook = self._outlook(users, spaced(self.total, self._count, turn))
-            self._latest = latest = users, turn, outlook
+            outlook = self._outlook(users, spaced(self.total, self._used, turn))
+            self._latest.asked = latest = users, turn, outlook
         return DatedBelief(latest[2], failed)
 
     def theta(self, users: pd.Index, draws: DrawNumbers, rng: np.random.Generator) -> PerDraw:
@@ -189,18 +197,21 @@ class DatedRates(ClassRates):
         draws: DrawNumbers,
     ) -> np.ndarray:
         """Draws x users x whatever the function gives for a user."""
-        parts = []
+        parts, own = [], self.classes_of(users, draws)
+        points = [
+            (logs.T, rates, kappa, self._dynamics_of(draw))
+            for logs, rates, kappa, draw in zip(*own, draws, strict=True)  # type: ignore[arg-type]
+        ]
         for start in range(0, len(users), _FILTERED_USERS):
-            rows = np.arange(start, start + _FILTERED_USERS) % len(users)
+            rows: slice | np.ndarray = slice(start, stop := start + _FILTERED_USERS)
+            if stop > len(users):
+                rows = np.arange(start, stop) % len(users)
             block = jax.tree.map(itemgetter(rows), calls)
             tally = tally_blocks(*(counts[None].astype(np.int32) for counts in block[-2:]))
-            block, tally = jax.device_put((block, take_block(tally, 0)))
-            own = self.classes_of(users[rows], draws)
-            assert own.concentration is not None
-            points = zip(own.log_weights, own.rates, own.concentration, draws, strict=True)
+            inputs = block, jax.tree.map(itemgetter(0), tally)
             found = [
-                function(Classes(logs.T, rates, kappa), self._dynamics_of(draw), block, tally)
-                for logs, rates, kappa, draw in points
+                function(Classes(logs[rows] if logs.ndim > 1 else logs, *rest), dynamics, *inputs)
+                for logs, *rest, dynamics in points
             ]
             parts.append(np.stack(found)[:, : len(users) - start])
         return np.concatenate(parts, axis=1)

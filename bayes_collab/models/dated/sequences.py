@@ -13,6 +13,7 @@ STRETCH = 8  # calls, after which a user's class may change
 KEPT_WEIGHT = 0.85  # of a call, in the faded counts, after each later call in its arm
 _ACTIVE_WEEKS = 2
 _OVERFLOW_SHARE = 0.35  # of the active users, who have more calls in the period than a fit reads
+_ONE_HOT = np.eye(len(Outcome) + 1, len(Outcome), dtype=np.float32)  # the last row is for padding
 
 PerCall = Float[np.ndarray, "users calls"]
 
@@ -81,11 +82,12 @@ class Sequences(NamedTuple):
         """`trials` and `successes` count the calls before those in the table."""
         present, answered = table.present, table.outcome == Outcome.ANSWERED
         span = (period.end - period.start) / WEEK
+        gaps = np.diff(table.minute, axis=1, prepend=table.minute[:, :1]).clip(0) * present
         values = (
-            table.outcome[..., None] == np.arange(len(Outcome)),
-            present * np.diff(table.minute, axis=1, prepend=table.minute[:, :1]).clip(0) / DAY,
+            _ONE_HOT.take(table.outcome, axis=0),
+            gaps.astype(np.float32) / DAY,
             *(np.pad(x[:, :-1], ((0, 0), (1, 0))) for x in (present & ~answered, answered)),
-            ((period.end - table.minute) / WEEK).clip(0, span),
+            ((period.end - table.minute).astype(np.float32) / WEEK).clip(0, span),
             *_own_counts(table, trials, successes),
             np.full(len(present), span),
             trials,
@@ -102,15 +104,22 @@ def _own_counts(
     table: CallTable, trials: np.ndarray, successes: np.ndarray
 ) -> tuple[OwnCounts, OwnCounts]:
     """Before each call, and at the end."""
-    users, has_rung = np.arange(len(trials)), table.present & (table.outcome != Outcome.UNREACHABLE)
     weight = (1 - KEPT_WEIGHT**trials) / (1 - KEPT_WEIGHT) / np.maximum(trials, 1)  # on average
-    totals = np.array([trials, successes, weight * trials, weight * successes], np.float32)
-    before = np.zeros((len(totals), *table.arm.shape), np.float32)
-    for call, (arm, answered) in enumerate(table.in_turn()):
-        before[:, :, call] = latest = totals[:, users, arm]
-        latest[2:] *= np.where(has_rung[:, call], KEPT_WEIGHT, 1)
-        totals[:, users, arm] = latest + [has_rung[:, call], answered] * 2
-    return OwnCounts(*before), OwnCounts(*totals)
+    counts = [trials, successes, weight * trials, weight * successes]
+    totals = np.ascontiguousarray(np.stack(counts, -1), np.float32)
+    # By outcome, and then for padding: what a call multiplies the four counts by, and adds to them.
+    has_rung = np.append(np.arange(len(Outcome)) != Outcome.UNREACHABLE, False)
+    kept, answered = np.where(has_rung, KEPT_WEIGHT, 1), _ONE_HOT[:, Outcome.ANSWERED]
+    factors = np.stack([kept**0, kept**0, kept, kept], 1, dtype="f4")
+    steps = np.stack([has_rung, answered] * 2, 1, dtype="f4")
+    cells = table.arm.T.clip(0) + trials.shape[1] * np.arange(len(trials))
+    whole = totals.reshape(-1).view("V16")  # a cell's four counts then move as one
+    before = np.empty((*cells.shape, 4), np.float32)
+    for own, cell, outcome in zip(before, cells, table.outcome.T, strict=True):
+        own[:] = whole.take(cell).view("f4").reshape(-1, 4)
+        after = own * factors.take(outcome, axis=0) + steps.take(outcome, axis=0)
+        whole[cell] = after.reshape(-1).view("V16")
+    return OwnCounts(*before.T.copy()), OwnCounts(*np.moveaxis(totals, -1, 0).copy())
 
 
 def recent_table(own: Observations) -> tuple[CallTable, np.ndarray, np.ndarray]:

@@ -56,7 +56,7 @@ class AltMin(BasePolicy):
             self._refit_arms()
         own = self.counts.for_users(request.users)
 
-        def score(rows: slice, failed: np.ndarray) -> Scores:
+        def score(rows: slice, failed: np.ndarray, rng: np.random.Generator) -> Scores:
             fit = self._fit_users(own.trials[rows] + failed, own.successes[rows])
             return Scores(fit.bounds[None], fit.estimates.clip(0, 1))
 

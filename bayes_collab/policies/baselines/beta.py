@@ -31,8 +31,8 @@ class PooledBeta(BasePolicy):
     def _scorer(self, request: Request) -> Scorer:
         pool, mean = pooled_rates(self.counts, self._rng)
 
-        def score(rows: slice, failed: np.ndarray) -> Scores:
-            draws = pool.take(self._rng.integers(POOL, size=(DRAWS, len(failed))), axis=0)
+        def score(rows: slice, failed: np.ndarray, rng: np.random.Generator) -> Scores:
+            draws = pool.take(rng.integers(POOL, size=(DRAWS, len(failed))), axis=0)
             return Scores(draws, np.broadcast_to(mean, failed.shape))
 
         return Scorer(score, "pooled", block_size(self.counts))
@@ -44,10 +44,10 @@ class PerUserThompson(BasePolicy):
     def _scorer(self, request: Request) -> Scorer:
         own = self.counts.for_users(request.users)
 
-        def score(rows: slice, failed: np.ndarray) -> Scores:
+        def score(rows: slice, failed: np.ndarray, rng: np.random.Generator) -> Scores:
             wins = 1 + own.successes[rows]
             calls = 2 + own.trials[rows] + failed
-            return Scores(_beta_draws(wins, calls - wins, self._rng), wins / calls)
+            return Scores(_beta_draws(wins, calls - wins, rng), wins / calls)
 
         return Scorer(score, "per-user", block_size(self.counts))
 

@@ -47,7 +47,7 @@ class OFUL(ContextualPolicy[ArmRidges]):
         surprise = model.log_determinant_gain() - 2 * math.log(self._delta)
         radius = self._noise * math.sqrt(surprise) + math.sqrt(self._penalty) * self._bound
 
-        def score(rows: slice, failed: np.ndarray) -> Scores:
+        def score(rows: slice, failed: np.ndarray, rng: np.random.Generator) -> Scores:
             means = contexts[rows] @ model.coefficients.T
             return Scores(
                 (means + self._scale * radius * model.widths(contexts[rows]))[None], means
@@ -71,4 +71,4 @@ class LinearThompson(ContextualPolicy[ArmRidges]):
         return ArmRidges(len(self.counts.arms), width, (self._noise / self._prior_sd) ** 2)
 
     def _scorer_of(self, model: ArmRidges, request: Request, contexts: np.ndarray) -> Scorer:
-        return linear_thompson_scorer(model, contexts, self._noise, self._rng, "posterior")
+        return linear_thompson_scorer(model, contexts, self._noise, "posterior")

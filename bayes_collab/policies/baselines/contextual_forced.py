@@ -97,7 +97,7 @@ class _ScheduledBandit(ContextualPolicy[_TwoFits]):
     def _scorer_of(self, model: _TwoFits, request: Request, contexts: np.ndarray) -> Scorer:
         schedule = model.upcoming(len(contexts) * request.attempts).reshape(len(contexts), -1)
 
-        def score(rows: slice, failed: np.ndarray) -> Scores:
+        def score(rows: slice, failed: np.ndarray, rng: np.random.Generator) -> Scores:
             rough = contexts[rows] @ model.forced.coefficients.T
             fine, allowed = contexts[rows] @ model.every.coefficients.T, request.allowed_in(rows)
             scores = filtered_scores(rough, fine, self._gap / 2, allowed)

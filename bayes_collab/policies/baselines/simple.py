@@ -15,7 +15,7 @@ from bayes_collab.policies.planning.scores import Scorer, Scores
 def uniform_scorer(trials: np.ndarray, successes: np.ndarray) -> Scorer:
     means = arm_means(trials, successes)
 
-    def score(rows: slice, failed: np.ndarray) -> Scores:
+    def score(rows: slice, failed: np.ndarray, rng: np.random.Generator) -> Scores:
         return Scores(np.zeros((1, *failed.shape)), np.broadcast_to(means, failed.shape))
 
     return Scorer(score, "uniform")
@@ -42,7 +42,7 @@ class PerUserUCB(BasePolicy):
     def _scorer(self, request: Request) -> Scorer:
         own = self.counts.for_users(request.users)
 
-        def score(rows: slice, failed: np.ndarray) -> Scores:
+        def score(rows: slice, failed: np.ndarray, rng: np.random.Generator) -> Scores:
             calls, successes = own.trials[rows] + failed, own.successes[rows]
             bonus = self._width * np.sqrt(np.log1p(calls.sum(axis=1, keepdims=True)))
             tried = np.maximum(calls, 1)

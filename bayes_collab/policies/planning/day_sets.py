@@ -28,6 +28,7 @@ class DaySets:
     stops: Int[np.ndarray, " sets"]
     ancestors: csr_array  # sets x sets: 1 along each path
     uses: Bool[np.ndarray, "sets arms"]
+    leading: Int[np.ndarray, " leading"]  # the sets that are parents, in order
 
     @classmethod
     def of(cls, calendar: Calendar, day: int) -> Self:
@@ -54,13 +55,14 @@ class DaySets:
         ones = np.ones(len(members), np.float32)
         return cls(
             arms,
-            np.array([numbers[calls[:-1]] for calls in found]),
+            parents := np.array([numbers[calls[:-1]] for calls in found]),
             arms[each, last],
             gaps.astype(np.float32),
             paths,
             stops,
             csr_array((ones, (members, paths[members, calls_made])), shape=2 * (len(found),)),
             (arms[..., None] == np.arange(len(calendar.opens))).any(axis=1),
+            np.unique(parents),
         )
 
 

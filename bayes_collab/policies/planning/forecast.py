@@ -30,17 +30,20 @@ def forecast(plan: pd.DataFrame, *, level: float = 0.9) -> pd.DataFrame:
     require_number("level", level, 0.01, 0.9999)
     if not isinstance(plan, pd.DataFrame) or not {"attempt", "expected"} <= set(plan):
         raise InputError("a forecast needs a plan, with the columns `attempt` and `expected`")
-    attempt, expected = plan["attempt"].to_numpy(int), plan["expected"].to_numpy(float)
-    if not ((attempt == 1) | (np.diff(attempt, prepend=-1) == 1)).all():
+    attempt, expected = plan["attempt"].to_numpy(), plan["expected"].to_numpy()
+    if attempt.dtype.kind != "i":
+        attempt = plan["attempt"].to_numpy(int)
+    is_first = attempt == 1
+    if not (is_first[:1].all() and (is_first[1:] | (np.diff(attempt) == 1)).all()):
         raise InputError("a forecast needs each user's rows together, in the order of `attempt`")
-    user = np.cumsum(attempt == 1) - 1
-    unreached = np.ones(np.count_nonzero(attempt == 1))
+    starts = np.flatnonzero(is_first)
+    sizes, unreached = np.diff(starts, append=len(plan)), np.ones(len(starts))
     calls, squares = np.zeros((2, len(unreached)))
-    for number in range(1, attempt.max(initial=0) + 1):
-        who = user[attempt == number]
+    for number in range(1, sizes.max(initial=0) + 1):
+        who = np.flatnonzero(sizes >= number)
         calls[who] += unreached[who]
         squares[who] += (2 * number - 1) * unreached[who]
-        unreached[who] *= 1 - expected[attempt == number].clip(0, 1)
+        unreached[who] *= 1 - expected[starts[who] + number - 1].astype(float).clip(0, 1)
     users, doubt = len(unreached), plan.attrs.get(DOUBT, {})
     totals = {
         "delivered": (1 - unreached, unreached * (1 - unreached), 0, users),

@@ -54,9 +54,10 @@ def expected_gain(fit: "Fit", request: Request, plan: pd.DataFrame) -> Gain:
     """`plan` has the request's users in order, and each one's calls in order."""
     rng, calendar, total = np.random.default_rng(0), request.calendar, len(request.users)
     people = rng.choice(total, min(total, _USERS), replace=False)
-    person = (plan["attempt"].to_numpy() == 1).cumsum() - 1
-    row = pd.Index(people).get_indexer(person)
-    calls, row, users = plan[row >= 0], row[row >= 0], request.users[people]
+    starts = np.flatnonzero(np.append(plan["attempt"].to_numpy() == 1, True))
+    sizes, users = np.diff(starts)[people], request.users[people]
+    row = np.repeat(np.arange(len(people)), sizes)
+    calls = plan.iloc[(starts[people] + sizes - sizes.cumsum())[row] + np.arange(len(row))]
     planned, minutes = np.full((2, len(users), request.attempts), -1)
     is_open = np.ones((*planned.shape, len(request.arms)), bool)
     if request.allowed is not None:
@@ -136,7 +137,7 @@ def _on_calendar(
         rows = slice(len(view.weeks_unreached))
         return delivered(view, np.where(is_open[rows, attempts, schedule], schedule, random[rows]))
 
-    sample = outlook.take(slice(_SEARCH_USERS)).first_draws(2)
+    sample = outlook.take(slice(_SEARCH_USERS)).under(slice(2))
     best = is_open.sum(axis=0).argmax(axis=1)
     for attempt in np.tile(attempts, _SWEEPS):
         arms = np.flatnonzero(is_open[:, attempt].any(axis=0))

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from bayes_collab.policies.planning.calendar import Calendar
 from bayes_collab.policies.planning.capacity import assign
@@ -14,47 +13,44 @@ from bayes_collab.policies.planning.scores import (
     Scorer,
     Scores,
     choice_probabilities,
+    each_block,
     played,
     require_finite,
     slices,
 )
+from bayes_collab.progress import stage
 
 _NEGLIGIBLE = 1e-9
 
 
-def make_plan(
-    request: Request, scorer: Scorer, rng: np.random.Generator, *, progress: bool = False
-) -> pd.DataFrame:
+def make_plan(request: Request, scorer: Scorer, rng: np.random.Generator) -> pd.DataFrame:
     """A row per user and attempt. Its users are the request's `asked`."""
     if request.calendar is not None:
-        return _calendar_plan(request, request.calendar, scorer, rng, progress)
+        return _calendar_plan(request, request.calendar, scorer, rng)
     plan = _Undated(request)
     if not len(request.users):
         return plan.frame([])
-    with tqdm(
-        desc="choosing", total=plan.arm.size, unit="call", disable=not progress, delay=1
-    ) as bar:
-        if request.limits is None:
-            _choose_freely(plan, scorer, rng, bar)
-        else:
-            _choose_within_limits(plan, request.limits, scorer, rng, bar)
+    if request.limits is None:
+        _choose_freely(plan, scorer, rng)
+    else:
+        _choose_within_limits(plan, request.limits, scorer, rng)
     return plan.frame([scorer.source])
 
 
 def _calendar_plan(
-    request: Request, calendar: Calendar, scorer: Scorer, rng: np.random.Generator, progress: bool
+    request: Request, calendar: Calendar, scorer: Scorer, rng: np.random.Generator
 ) -> pd.DataFrame:
     """By prices if the scorer can look ahead, unless the lines are too few for that to work."""
     users, arms = request.asked, request.arms
     allowed = np.ones((len(users), len(arms)), bool) if request.allowed is None else request.allowed
-    with tqdm(desc="choosing", total=len(users), unit="user", disable=not progress, delay=1) as bar:
+    with stage("planning", len(users), "user") as bar:
         draft = Draft(len(users), calendar)
         is_filled = not len(users) or (
             scorer.outlook is not None
             and PricedPlanner(calendar, allowed, scorer.outlook, rng).fill(draft, bar)
         )
         if not is_filled:
-            bar.reset()
+            bar.update(-bar.n)
             draft = Draft(len(users), calendar)
             fill_by_rule(draft, allowed, scorer, request.pickup_by_attempt, rng, bar)
     return draft.frame(users, arms, scorer.source)
@@ -82,38 +78,43 @@ class _Undated:
         return pd.DataFrame(columns, copy=False)
 
 
-def _choose_freely(plan: _Undated, scorer: Scorer, rng: np.random.Generator, bar: tqdm) -> None:
+def _choose_freely(plan: _Undated, scorer: Scorer, rng: np.random.Generator) -> None:
     request = plan.request
-    for rows in slices(len(request.users), scorer.block):
+
+    def choose(rows: slice, rng: np.random.Generator) -> None:
         failed = np.zeros((rows.stop - rows.start, len(request.arms)), np.int8)
-        each = np.arange(len(failed))
         for attempt in range(request.attempts):
-            scores = scorer.score(rows, failed.copy())
+            scores = scorer.score(rows, failed.copy(), rng)
             arm, expected, propensity = played(scores, request.allowed_in(rows), rng)
             plan.arm[rows, attempt], plan.expected[rows, attempt] = arm, expected
             plan.propensity[rows, attempt] = propensity
-            failed[each, arm] += 1
-            bar.update(len(each))
+            failed[np.arange(len(failed)), arm] += 1
+
+    with stage("choosing", len(request.users), "user") as bar:
+        each_block(choose, slices(len(request.users), scorer.block), rng, bar)
 
 
 def _choose_within_limits(
-    plan: _Undated, limits: np.ndarray, scorer: Scorer, rng: np.random.Generator, bar: tqdm
+    plan: _Undated, limits: np.ndarray, scorer: Scorer, rng: np.random.Generator
 ) -> None:
     request = plan.request
     shape, each = (len(request.users), len(request.arms)), np.arange(len(request.users))
     failed = np.zeros(shape, np.int8)
     drawn, expected, chances = (np.empty(shape, np.float32) for _ in range(3))
-    for attempt in range(request.attempts):
-        for rows in slices(len(each), scorer.block):
-            scores, allowed = scorer.score(rows, failed[rows].copy()), request.allowed_in(rows)
-            drawn[rows], expected[rows] = _one_draw_each(scores, allowed, rng), scores.expected
-            chances[rows] = choice_probabilities(scores, allowed)
-            bar.update(rows.stop - rows.start)
-        arm = assign(drawn, limits, rng)
-        plan.arm[:, attempt], plan.expected[:, attempt] = arm, expected[each, arm]
-        if _limits_are_idle(chances, limits):
-            plan.propensity[:, attempt] = chances[each, arm]
-        failed[each, arm] += 1
+
+    def draw(rows: slice, rng: np.random.Generator) -> None:
+        scores, allowed = scorer.score(rows, failed[rows].copy(), rng), request.allowed_in(rows)
+        drawn[rows], expected[rows] = _one_draw_each(scores, allowed, rng), scores.expected
+        chances[rows] = choice_probabilities(scores, allowed)
+
+    with stage("choosing", plan.arm.size, "call") as bar:
+        for attempt in range(request.attempts):
+            each_block(draw, slices(len(each), scorer.block), rng, bar)
+            arm = assign(drawn, limits, rng)
+            plan.arm[:, attempt], plan.expected[:, attempt] = arm, expected[each, arm]
+            if _limits_are_idle(chances, limits):
+                plan.propensity[:, attempt] = chances[each, arm]
+            failed[each, arm] += 1
 
 
 def _one_draw_each(

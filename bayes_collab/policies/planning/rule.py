@@ -15,7 +15,7 @@ from bayes_collab.data.recent import WEEK, Outcome, RecentCalls
 from bayes_collab.policies.planning.calendar import MAX_ATTEMPTS, Calendar
 from bayes_collab.policies.planning.capacity import assign
 from bayes_collab.policies.planning.draft import Draft
-from bayes_collab.policies.planning.scores import Scorer, played, slices
+from bayes_collab.policies.planning.scores import Scorer, each_block, played, slices
 
 _WEEKS, _SAMPLED_USERS = 4, 20_000
 _FEWEST_CALLS = 20  # at an attempt, for its rate to be used
@@ -151,12 +151,13 @@ class _Rule:
         is_asked, allowed = np.zeros(users, bool), np.ones(self._allowed.shape, bool)
         is_asked[rows], allowed[rows] = True, options
         arm, (expected, propensity) = np.zeros(users, int), np.zeros((2, users))
-        for block in slices(users, self._scorer.block):
-            if is_asked[block].any():
-                scores = self._scorer.score(block, self._failed[block].copy())
-                arm[block], expected[block], propensity[block] = played(
-                    scores, allowed[block], self._rng
-                )
+
+        def draw(block: slice, rng: np.random.Generator) -> None:
+            scores = self._scorer.score(block, self._failed[block].copy(), rng)
+            arm[block], expected[block], propensity[block] = played(scores, allowed[block], rng)
+
+        blocks = [block for block in slices(users, self._scorer.block) if is_asked[block].any()]
+        each_block(draw, blocks, self._rng)
         return arm[rows], expected[rows], propensity[rows]
 
     def _write(self, rows: np.ndarray, columns: np.ndarray | int, *values: np.ndarray) -> None:

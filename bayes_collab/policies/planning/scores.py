@@ -1,16 +1,19 @@
 """What a policy tells the planner about its arms."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from tqdm import tqdm
 
-from bayes_collab.models.outlook import Outlook
+from bayes_collab.cores import in_order, streams
+from bayes_collab.models.outlook import Outlook, Picked
 
 _ESTIMATE_WEIGHT = 5  # in calls, of a point estimate that `fixed_scorer` revises after failures
 _CACHED_VALUES = 2**17  # draws are compared in pieces that fit the processor's cache
 
-OutlookOf = Callable[[np.ndarray, int], Outlook]  # of these rows of the request, at this minute
+# Of these rows of the request, at this minute, under these of its draws.
+OutlookOf = Callable[[np.ndarray, int, Picked], Outlook]
 
 
 class Scores(NamedTuple):
@@ -31,17 +34,16 @@ class Scores(NamedTuple):
 
 
 class Scorer(NamedTuple):
-    """`score(rows, failed)` scores a slice of the requested users, of at most `block` rows.
+    """`score(rows, failed, rng)` scores a slice of the requested users, of at most `block` rows.
 
     `failed` counts, per user of the slice and arm, the earlier attempts of this plan: a retry is
     dialled only if they all failed. `source` fills the plan's column of that name.
 
-    A slice's attempts are scored one after another, so a scorer may cache its latest slice. Under
-    a capacity or on a calendar, though, all slices are scored for one attempt before any is for
-    the next. A calendar is planned from the `outlook` instead, if there is one.
+    Slices are scored on several threads at once, each with its own `rng`, which is the only random
+    stream that a scorer may use. A calendar is planned from the `outlook` instead, if there is one.
     """
 
-    score: Callable[[slice, np.ndarray], Scores]
+    score: Callable[[slice, np.ndarray, np.random.Generator], Scores]
     source: str
     block: int = 4096
     outlook: OutlookOf | None = None
@@ -63,7 +65,7 @@ def fixed_scorer(
     """
     ranked = estimates if scores is None else scores
 
-    def score(rows: slice, failed: np.ndarray) -> Scores:
+    def score(rows: slice, failed: np.ndarray, rng: np.random.Generator) -> Scores:
         drop = failed / (failed + _ESTIMATE_WEIGHT)
         draw, expected = (table[rows] - drop * np.abs(table[rows]) for table in (ranked, estimates))
         chance = epsilon[rows] if isinstance(epsilon, np.ndarray) else epsilon
@@ -120,5 +122,18 @@ def require_finite(scores: np.ndarray) -> None:
         raise FloatingPointError("the policy gave a score that is not finite, so there is no plan")
 
 
-def slices(length: int, size: int) -> Iterator[slice]:
-    return (slice(start, min(start + size, length)) for start in range(0, length, size))
+def slices(length: int, size: int) -> list[slice]:
+    return [slice(start, min(start + size, length)) for start in range(0, length, size)]
+
+
+def each_block(
+    work: Callable[[slice, np.random.Generator], None],
+    blocks: list[slice],
+    rng: np.random.Generator,
+    bar: tqdm | None = None,
+) -> None:
+    """On every core, and with a random stream for each block. `bar` counts the users."""
+    jobs = list(zip(blocks, streams(rng, len(blocks)), strict=True))
+    for _, rows in zip(in_order(lambda job: work(*job), jobs), blocks, strict=True):
+        if bar is not None:
+            bar.update(rows.stop - rows.start)

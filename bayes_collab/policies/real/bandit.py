@@ -81,12 +81,12 @@ class RealBandit(SavablePolicy):
             self._record(users[kept], batch[kept])
             self._state.columns = columns
 
-    def plan(self, request: Request, scorer: Scorer, *, progress: bool = False) -> pd.DataFrame:
+    def plan(self, request: Request, scorer: Scorer) -> pd.DataFrame:
         """`source` says whether a pull was "forced" or follows the "estimate".
 
         `propensity` counts both ways in which the arm could have been chosen.
         """
-        plan = super().plan(request, scorer, progress=progress)
+        plan = super().plan(request, scorer)
         person = (plan["attempt"].to_numpy() == 1).cumsum() - 1  # a calendar's rows vary in number
         is_forced = self._draw_forced(plan, request, person)
         plan["source"] = pd.Categorical.from_codes(is_forced.view(np.int8), ["estimate", "forced"])
@@ -199,7 +199,7 @@ class RealBandit(SavablePolicy):
         fine = self._estimate("all", users, contexts)
         rough = self._estimate("forced", users, contexts) if gap < math.inf else None
 
-        def score(rows: slice, failed: np.ndarray) -> Scores:
+        def score(rows: slice, failed: np.ndarray, rng: np.random.Generator) -> Scores:
             values = fine(rows, failed)
             expected = values.clip(0, 1) if contexts is None else values
             if rough:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from bayes_collab import cores
 from bayes_collab.errors import InputError
 from bayes_collab.evaluation.programme import Programme
 from bayes_collab.evaluation.programme.callers import Limits, RandomSlots
@@ -31,15 +32,24 @@ class Informed(Uniform):
         self.weights = rng.dirichlet(np.full(6, 0.3 / variety), 5000).reshape(-1, 2, 3)
         self.off_share = np.array([0.05, 0.4])
 
-    def outlook(self, rows, minute):
+    def outlook(self, rows, minute, draws=slice(None)):
         weights, ones = self.weights[rows], np.ones((len(rows), len(self.arms)))
         off = weights * self.off_share[:, None]
         fields = (weights - off, off, 0 * ones, ones, 1e6 * ones, self.rates, 1, self.off_share)
-        drawn = (np.float32([field] * 2) for field in (*fields, 5, 0.4, 2))
+        drawn = (np.float32([field] * 2)[draws] for field in (*fields, 5, 0.4, 2))
         return Outlook(*drawn, np.zeros(len(rows)))
 
     def fit(self, request):
         return super().fit(request)._replace(outlook=self.outlook)
+
+
+class Unsure(Informed):
+    """Its 8 draws disagree about the classes' rates."""
+
+    def outlook(self, rows, minute, draws=slice(None)):
+        outlook, rng = super().outlook(rows, minute, np.zeros(8, int)), np.random.default_rng(2)
+        errors = rng.normal(0, 0.04, (8, 1, 1)) + rng.normal(0, 0.04, (8, 1, len(self.arms)))
+        return outlook._replace(rates=np.float32(outlook.rates * (1 + errors))).under(draws)
 
 
 both = pytest.mark.parametrize("kind", [ShrunkBeta, Informed])
@@ -112,6 +122,40 @@ def test_prices_from_samples_meet_the_limits_of_many_blocks(monkeypatch):
     loads = dialled(plan).groupby([plan["date"].astype(str), plan["arm"]]).sum()
     assert 4950 <= loads.sum() <= 5000.01
     assert 280 < loads.max() <= 300
+
+
+def test_blocks_that_take_turns_with_the_draws_forecast_what_all_the_draws_do(monkeypatch):
+    monkeypatch.setattr(priced, "_MOST_USERS", 150)
+    policy, asked = Unsure(SLOTS), []
+    outlook = policy.outlook
+    policy.outlook = lambda *x: asked.append(len((found := outlook(*x)).rates)) or found
+    plan = policy.choose(range(4800), start=MONDAY, schedule=(1,), lines=1500)
+    assert np.median(asked) == 2
+    whole, arms = outlook(np.arange(4800), 0), pd.Index(SLOTS).get_indexer(plan["arm"])
+    delivered = np.einsum("dukc,dcu->d", whole.on, whole.rates[..., arms])
+    mean, low, high = forecast(plan).loc["delivered"]
+    assert mean == pytest.approx(delivered.mean(), rel=0.01)
+    sd = np.sqrt(delivered.var(ddof=1) * 9 / 8 + mean * (1 - mean / 4800))
+    assert high - low == pytest.approx(2 * 1.645 * sd, rel=0.15)
+    assert plan["arm"].value_counts().max() <= 1500
+
+
+@pytest.mark.parametrize(
+    ("kind", "users", "options"),
+    [
+        (Unsure, 2500, WEEK | {"budget": 5000, "lines": 280}),
+        (ShrunkBeta, 15000, {"start": MONDAY, "schedule": (2,)}),
+        (ShrunkBeta, 15000, {"attempts": 2}),
+        (ShrunkBeta, 15000, {"capacity": dict.fromkeys(SLOTS, 2200)}),
+    ],
+)
+def test_a_seed_gives_one_plan_on_any_number_of_cores(monkeypatch, kind, users, options):
+    monkeypatch.setattr(priced, "_MOST_USERS", 150)
+    plans = []
+    for count in (1, 5):
+        monkeypatch.setattr(cores, "cores", lambda count=count: count)
+        plans.append(kind(SLOTS).choose(range(users), **options))
+    pd.testing.assert_frame_equal(*plans, check_exact=True)
 
 
 @both
