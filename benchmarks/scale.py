@@ -1,35 +1,50 @@
-"""The weekly command on a large synthetic programme: 14 slots, 30 calls of history a user.
+"""The weekly command, and a policy's round, on large synthetic programmes with 14 slots.
 
-python -m benchmarks.scale FOLDER [--only rival growth full lowrank]
+python -m benchmarks.scale FOLDER [--only week rival growth lowrank] [--users N] [--weeks N ...]
 
-FOLDER takes the generated logs and the plans, about 2 GB. Nothing else should be running.
+`week` times the command on a dated state that holds each number of `--weeks`. It can be stopped
+and run again, and then goes on from the state in FOLDER. The other parts have no dates, and 30
+calls of history a user. Nothing else should be running.
 """
 
 import argparse
+import json
 import os
+import re
 import resource
+import shlex
 import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from itertools import islice
 from multiprocessing import get_context
 from pathlib import Path
+from subprocess import PIPE
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+from tqdm import trange
 
 import bayes_collab as bc
 from bayes_collab.cli.fit_options import use_compilation_cache
+from bayes_collab.cli.main import GATE_FAILED
 from bayes_collab.data.counts import Counts
+from bayes_collab.data.history import CallHistory
+from bayes_collab.data.recent import RECENT_CALLS
 from bayes_collab.evaluation import make_problem
+from bayes_collab.storage import folder as folders
+from bayes_collab.storage.state import State, read_state, write_state
+from benchmarks import big_programme
 from benchmarks.rivals import VowpalWabbit
 
 SLOTS, HISTORY = 14, 30
+BUDGET, LINES = 3.5, 0.3  # for each user. Both bind
 GIB = 2**20  # in the kibibytes of ru_maxrss
 
 
@@ -49,39 +64,57 @@ def counted(users: int, calls: Iterator[tuple[np.ndarray, np.ndarray]]) -> Count
     return Counts(pd.RangeIndex(users), pd.RangeIndex(SLOTS), trials, successes)
 
 
-def write_logs(folder: Path, users: int) -> None:
+def write_log(path: Path, users: int) -> None:
     ids = pa.array([f"+91{9_000_000_000 + 7 * user}" for user in range(users)])
-    slots, calls = pa.array([f"slot-{slot}" for slot in range(SLOTS)]), weeks(users)
+    slots = pa.array([f"slot-{slot}" for slot in range(SLOTS)])
     schema = pa.schema({"user": pa.string(), "slot": pa.string(), "reward": pa.int8()})
-    for name, length in (("history", HISTORY), ("week", 1)):
-        with pq.ParquetWriter(folder / f"{name}-{users}.parquet", schema) as file:
-            for _, (arms, rewards) in zip(range(length), calls, strict=False):
-                file.write_table(pa.table([ids, slots.take(arms), rewards], schema=schema))
+    with pq.ParquetWriter(path, schema) as file:
+        for arms, rewards in islice(weeks(users), HISTORY):
+            file.write_table(pa.table([ids, slots.take(arms), rewards], schema=schema))
 
 
-def command(folder: Path, users: int, log: str, *flags: str) -> None:
-    if not (folder / f"week-{users}.parquet").exists():
-        apart(write_logs, folder, users)
-    arguments = f"plan {log}-{users}.parquet --state state --out plan.csv".split() + list(flags)
-    program = [sys.executable, "-c", "from bayes_collab.cli.main import main; main()", *arguments]
+def command(folder: Path, arguments: str) -> str:
+    """Run `bayes-collab` in the folder, and say what it did and what that took."""
+    program = [sys.executable, "-c", "from bayes_collab.cli.main import main; main()"]
     start = time.perf_counter()
-    child = subprocess.Popen(program, cwd=folder, stdout=subprocess.PIPE, text=True)
+    child = subprocess.Popen(
+        [*program, *shlex.split(arguments)], cwd=folder, stdout=PIPE, text=True
+    )
     lines = child.stdout.read().splitlines()
     _, status, usage = os.wait4(child.pid, 0)
-    print(
-        f"bayes-collab {' '.join(arguments)}",
-        *(x for x in lines if "gate" in x),
-        lines[-1],
-        sep="\n",
-    )
     seconds, status = time.perf_counter() - start, os.waitstatus_to_exitcode(status)
-    print(f"exit {status}, {seconds:.0f} s, {usage.ru_maxrss / GIB:.2f} GiB\n", flush=True)
+    if status not in (0, GATE_FAILED):
+        sys.exit(f"bayes-collab {arguments}\nexit {status}")
+    said = [line for line in lines if re.match("Read|The state|Planned|Seconds|.*gate", line)]
+    cpu, peak = usage.ru_utime + usage.ru_stime, usage.ru_maxrss / GIB
+    took = f"exit {status}, {seconds:.0f} s, {cpu:.0f} CPU s, {peak:.2f} GiB"
+    return "\n".join([f"bayes-collab {arguments}", *said, took, ""])
 
 
-def apart(function: Any, *arguments: Any) -> None:
+def apart(function: Any, *arguments: Any) -> Any:
     """In a fresh process, so that its peak memory is its own."""
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        pool.submit(function, *arguments).result()
+        return pool.submit(function, *arguments).result()
+
+
+def prepare_week(folder: Path, users: int, week: int) -> None:
+    """Bring the state up to the week before this one, and write this one's export."""
+    programme, path = big_programme.BigProgramme(users), folder / "state"
+    with folders.locked(path):
+        if folders.commit_id(path):
+            state = read_state(path)
+        else:
+            state = State(bc.ThompsonSampling(big_programme.SLOTS.labels))
+            state.policy.observe(CallHistory([], slots=big_programme.SLOTS))
+        history = state.policy.history
+        if history.exports_added > week:
+            sys.exit(f"{path} is past week {week}. Give later --weeks, or another folder")
+        for number in trange(history.exports_added + 1, week, desc="history", disable=None):
+            programme.add_week(history, number)
+            if number % 8 == 0 or number == week - 1:  # a stopped run then loses little
+                history.recent(RECENT_CALLS)
+                write_state(path, state)
+    programme.write_week(folder / "export.csv", week)
 
 
 def report(name: str, start: float) -> None:
@@ -122,37 +155,61 @@ def low_rank_fit(users: int) -> None:
     report(f"{sampler}\n{posterior.verdict}\n", start)
 
 
-def rival(_: Path) -> None:
+def week(options: argparse.Namespace) -> None:
+    """Two runs for each length of history. The first leaves the chains, the compiled code and the
+    plan to review that any real week would find, and the second is the result.
+    """
+    users, folder = options.users, options.folder / f"week-{options.users}"
+    folder.mkdir(exist_ok=True)
+    results = folder / "results.json"
+    done = json.loads(results.read_text()) if results.exists() else {}
+    for held in sorted(options.weeks):
+        for number, title in ((held, "To warm up"), (held + 1, f"With {held} weeks of history")):
+            if str(number) not in done:
+                apart(prepare_week, folder, users, number)
+                done[str(number)] = command(
+                    folder,
+                    f"plan export.csv --state state {big_programme.READING} "
+                    f"--start {big_programme.thursday(number + 1)} --schedule 3,2,2,2 "
+                    f"--budget {BUDGET * users:.0f} --lines {LINES * users:.0f} {options.flags}",
+                )
+                size = sum(file.stat().st_size for file in (folder / "state").rglob("*"))
+                done[str(number)] += f"The state takes {size / 1e9:.2f} GB\n"
+                results.write_text(json.dumps(done))
+            print(f"{title}:\n{done[str(number)]}", flush=True)
+
+
+def rival(_: argparse.Namespace) -> None:
     apart(our_round, 1_000_000)
     apart(rival_round, 1_000_000)
 
 
-def growth(folder: Path) -> None:
+def growth(options: argparse.Namespace) -> None:
     # The first run fills the compile cache, which would otherwise flatter the growth.
     for users in (100_000, 100_000, 1_000_000):
-        shutil.rmtree(folder / "state", ignore_errors=True)
-        command(folder, users, "history", "--capacity", str(users // 12), "--report", "report.html")
+        shutil.rmtree(options.folder / "state", ignore_errors=True)
+        if not (log := options.folder / f"history-{users}.parquet").exists():
+            apart(write_log, log, users)
+        flags = f"--state state --capacity {users // 12} --report report.html {options.flags}"
+        print(command(options.folder, f"plan {log.name} {flags}"), flush=True)
 
 
-def full(folder: Path) -> None:
-    shutil.rmtree(folder / "state", ignore_errors=True)
-    command(folder, 3_000_000, "history")
-    command(folder, 3_000_000, "week")
-
-
-def lowrank(_: Path) -> None:
+def lowrank(_: argparse.Namespace) -> None:
     apart(low_rank_fit, 1_000_000)
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (rival, growth, full, lowrank)}
+    parts = {part.__name__: part for part in (week, rival, growth, lowrank)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--users", type=int, default=3_000_000, help="for `week`")
+    parser.add_argument("--weeks", type=int, nargs="+", default=[26, 72], help="of history")
+    parser.add_argument("--flags", default="", help="further options for the command")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
     for name in options.only:
-        parts[name](options.folder)
+        parts[name](options)
 
 
 if __name__ == "__main__":
