@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from functools import wraps
 from pathlib import Path
@@ -20,7 +19,6 @@ if TYPE_CHECKING:  # they import JAX, which --help must not
     from bayes_collab.samplers.protocol import Sampler
 
 MODEL_NAMES = tuple(MODELS)
-_SHORTEST_CACHED_SECONDS = 0.1
 
 _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "model": (
@@ -110,18 +108,10 @@ def model_files(fitting: Mapping[str, Any]) -> list[str]:
 
 
 def use_compilation_cache() -> None:
-    """Keep compiled code in the user's cache folder, unless JAX was already given a folder."""
-    import jax
-    from platformdirs import user_cache_path
+    """Keep all that a command compiles on disk, and not only the samplers' code."""
+    from bayes_collab.samplers.disk_cache import use_disk_cache
 
-    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", _SHORTEST_CACHED_SECONDS)
-    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined, unused-ignore]
-        with suppress(OSError):
-            folder = user_cache_path("bayes-collab", appauthor=False) / "jax"
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # what it holds gets run
-            if os.access(folder, os.W_OK):
-                jax.config.update("jax_compilation_cache_dir", str(folder))
+    use_disk_cache()
 
 
 def _max_users(text: str) -> int | None:

@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import xarray as xr
 from jaxtyping import Float
+from scipy.special import ndtri
+from scipy.stats import rankdata
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore", FutureWarning)  # 0.23 announces 1.0 on import
@@ -22,13 +24,19 @@ _LEGACY_SCALES = {"log": 1, "negative_log": -1, "deviance": -2}  # by the user's
 
 def rhat(draws: Chains) -> PerQuantity:
     """Rank-normalised split R-hat."""
-    return _per_quantity(az.rhat, draws, "rank")
+    halves = _halves(draws)
+    folded = abs(halves - np.median(halves, axis=(0, 1)))
+    bulk, tail = (_per_quantity(az.rhat, _normalised(x), "split") for x in (halves, folded))
+    return np.where(tail > bulk, tail, bulk)
 
 
 def ess(draws: Chains, method: str) -> PerQuantity:
-    """Bulk or tail effective sample size. The tails are the 5% and 95% quantiles."""
-    tails = {"prob": (0.05, 0.95)} if method == "tail" else {}  # 1.x would take 11% and 89%
-    return _per_quantity(az.ess, draws, method, **tails)
+    """The "bulk", "tail" or "mean" effective sample size. Tails are the 5% and 95% quantiles."""
+    if method == "tail":
+        ends = np.quantile(draws.astype(np.float64), (0.05, 0.95), axis=(0, 1))
+        low, high = (ess(np.where(np.isnan(x), np.nan, draws <= x), "mean") for x in ends)
+        return np.minimum(low, high)
+    return _per_quantity(az.ess, _normalised(_halves(draws)) if method == "bulk" else draws, "mean")
 
 
 def container(
@@ -57,9 +65,19 @@ def psis_loo(log_likelihood: Chains) -> tuple[PerQuantity, PerQuantity, float]:
     return np.asarray(elpd), np.asarray(found.pareto_k), float(found.good_k)
 
 
-def _per_quantity(
-    statistic: Callable[..., xr.Dataset], draws: Chains, method: str, **options: object
-) -> PerQuantity:
+def _halves(draws: Chains) -> Chains:
+    """Without the middle draw that splitting an odd chain leaves out."""
+    length = draws.shape[1]
+    return np.delete(draws, [length // 2] * (length % 2), axis=1).astype(np.float64)
+
+
+def _normalised(draws: Chains) -> Chains:
+    """Normal scores of the ranks. ArviZ finds them a quantity at a time, in most of its time."""
+    ranks = rankdata(draws.reshape(-1, draws.shape[2]), axis=0)
+    return ndtri((ranks - 3 / 8) / (len(ranks) + 1 / 4)).reshape(draws.shape)
+
+
+def _per_quantity(statistic: Callable[..., xr.Dataset], draws: Chains, method: str) -> PerQuantity:
     data = xr.Dataset({"value": (("chain", "draw", "quantity"), draws.astype(np.float64))})
     with np.errstate(all="ignore"):
-        return np.asarray(statistic(data, method=method, **options)["value"])
+        return np.asarray(statistic(data, method=method)["value"])

@@ -1,12 +1,14 @@
 """Running a NumPyro model at a point in unconstrained space, and reading its sites."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
+from hashlib import sha256
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import Literal
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 from numpyro import handlers
 from numpyro.distributions import biject_to
@@ -20,6 +22,9 @@ from bayes_collab.models.sites import USER_PLATE, Position, Sites
 
 NumPyroModel = Callable[..., object]
 Site = dict[str, Any]  # NumPyro's record of one
+
+_digests: dict[tuple, bytes] = {}  # of each model's code, when it was last checked
+_edits = 0
 
 
 class Trace(NamedTuple):
@@ -148,12 +153,57 @@ def is_per_user(site: Site) -> bool:
     return any(plate.name == USER_PLATE for plate in site["cond_indep_stack"])
 
 
-@lru_cache(maxsize=32)
 def require_protocol(model: NumPyroModel, arms: int, levels: Levels | None = None) -> None:
-    """Refuse a model that samplers would misread, by running it for two numbers of users.
+    """Refuse a model that samplers would misread. Forget compiled code if the model has changed.
 
-    `levels` describes the covariates, if the model is to be given any.
+    A function stays equal to itself when a variable that it reads is given a new value, so only
+    tracing it again can tell. `levels` describes the covariates, if it is to be given any.
     """
+    global _edits
+    _require_sound(model, arms, levels, _edits)
+    key, digest = (model, arms, levels), _digest(model, arms, levels)
+    if _digests.setdefault(key, digest) != digest:
+        _edits += 1
+        jax.clear_caches()
+        _digests.clear()
+        require_protocol(model, arms, levels)
+
+
+def model_edits() -> int:
+    """How often a model was found to have changed. Code compiled before the last time is stale."""
+    return _edits
+
+
+def _digest(model: NumPyroModel, arms: int, levels: Levels | None) -> bytes:
+    def run(inputs: dict[str, PyTree], position: Position) -> PyTree:
+        trace = trace_at(model, inputs, position.shared | position.local)
+        densities = trace.log_users(observed=False), trace.log_users(observed=True)
+        values = trace.values(per_user=False), trace.values(per_user=True)
+        return trace.log_prior(), densities, values
+
+    def example() -> tuple[dict[str, PyTree], Position]:
+        inputs = _example_inputs(jnp.zeros(BLOCK_USERS, jnp.int32), arms, levels)
+        return inputs, trace_at(model, inputs, {}).position()
+
+    traced = jax.jit(run).trace(*jax.eval_shape(example))
+    return sha256(b"".join([traced.lower().as_text().encode(), *_constants(traced.jaxpr)])).digest()
+
+
+def _constants(part: Any) -> Iterator[bytes]:
+    """Those of a jaxpr, since newer versions of JAX leave large ones out of a program's text."""
+    arrays = [*getattr(part, "consts", ())]
+    for equation in getattr(part, "eqns", ()):
+        arrays += [value.val for value in equation.invars if isinstance(value, Literal)]
+        for inner in jax.tree.leaves(equation.params):
+            yield from _constants(inner)
+    for array in arrays:
+        is_key = jax.dtypes.issubdtype(getattr(array, "dtype", float), jax.dtypes.prng_key)
+        yield np.asarray(jax.random.key_data(array) if is_key else array).tobytes()
+
+
+@lru_cache(maxsize=32)
+def _require_sound(model: NumPyroModel, arms: int, levels: Levels | None, edits: int) -> None:
+    """It runs the model for two numbers of users."""
     few, more = (_shapes(model, users, arms, levels) for users in (arms + 1, arms + 2))
     if "theta" not in few or few["theta"].value != (arms + 1, arms):
         raise InputError(

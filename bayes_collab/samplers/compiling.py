@@ -3,23 +3,42 @@
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import jax
 from jax.stages import Compiled, Lowered
 from jaxtyping import PyTree
+from tqdm import tqdm
 
+from bayes_collab.models.tracing import model_edits
 from bayes_collab.samplers import machines
+from bayes_collab.samplers.disk_cache import disk_cache
 
 _KEPT = 24
-# Chains already fill the cores, so splitting a block's small loops between them only adds work.
-_OPTIONS: dict[str, Any] = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
-_OPTIONS["xla_cpu_prefer_vector_width"] = 512  # a tenth faster, where the processor has it
+_OPTIONS: dict[str, Any] = {
+    # Chains already fill the cores, so splitting a block's small loops between them only adds work.
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_cpu_prefer_vector_width": 512,  # a tenth faster, where the processor has it
+    "xla_backend_optimization_level": 1,  # higher levels only take longer
+}
+# The older emitters take about half as long, but their gathers of long rows are slow.
+_BRIEF_OPTIONS = _OPTIONS | {"xla_cpu_use_fusion_emitters": False}
 _compiled: OrderedDict[Hashable, list[Compiled]] = OrderedDict()
 
 
+class Brief(NamedTuple):
+    """A program that runs for less time than it takes to compile."""
+
+    program: Lowered
+
+
 def compiled(
-    name: Hashable, arguments: PyTree, trace: Callable[[], Iterable[Lowered]]
+    name: Hashable,
+    arguments: PyTree,
+    trace: Callable[[], Iterable[Lowered | Brief]],
+    *,
+    progress: bool = False,
 ) -> list[Compiled]:
     """The programs that `trace` lowers, cached by `name` and the shapes of `arguments`.
 
@@ -27,12 +46,17 @@ def compiled(
     """
     leaves, structure = jax.tree.flatten(arguments)
     shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
-    key = (name, structure, shapes, jax.config.read("jax_enable_x64"))
+    key = (name, structure, shapes, jax.config.read("jax_enable_x64"), model_edits())
     if key not in _compiled:
         # By default a GPU rounds matrix products to three digits, too few for a log density.
         precision = None if jax.default_backend() == "cpu" else "highest"
-        with jax.default_matmul_precision(precision), ThreadPoolExecutor() as pool:
-            jobs = [pool.submit(program.compile, {**_OPTIONS}) for program in trace()]
+        with (
+            tqdm(bar_format="compiling [{elapsed}]", disable=not progress),
+            disk_cache(),
+            jax.default_matmul_precision(precision),
+            ThreadPoolExecutor() as pool,
+        ):
+            jobs = [pool.submit(_compile, program) for program in trace()]
             _compiled[key] = [job.result() for job in jobs]
         if len(_compiled) > _KEPT:
             _compiled.popitem(last=False)
@@ -42,3 +66,12 @@ def compiled(
 
 def lowered(function: Callable[..., PyTree], *arguments: PyTree) -> Lowered:
     return jax.jit(machines.sharded(function, arguments)).lower(*machines.described(arguments))
+
+
+def _compile(program: Lowered | Brief) -> Compiled:
+    if isinstance(program, Brief):
+        # Newer versions of XLA have no choice of emitters, and refuse the option.
+        with suppress(jax.errors.JaxRuntimeError):
+            return program.program.compile({**_BRIEF_OPTIONS})
+        program = program.program
+    return program.compile({**_OPTIONS})

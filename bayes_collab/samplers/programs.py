@@ -9,22 +9,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.stages import Lowered
-from jaxtyping import Array, Float, PRNGKeyArray, PyTree, Scalar, UInt32
+from jaxtyping import Array, Float, PyTree, Scalar, UInt32
 
 from bayes_collab.errors import InputError
 from bayes_collab.models.draws import GeneratedQuantities
 from bayes_collab.models.sites import Arrays, Position, Sites
 from bayes_collab.models.target import Target, ThetaByBlock
 from bayes_collab.samplers import machines
-from bayes_collab.samplers.compiling import compiled, lowered
+from bayes_collab.samplers.compiling import Brief, compiled, lowered
+from bayes_collab.samplers.keys import Seed, key_of
 from bayes_collab.samplers.protocol import Sampler, State
 
 _LONGEST_CHUNK = 25  # draws between returns to Python
 _CHUNK_VALUES = 2**20
 _POINTS_A_CALL = 64
-_HAS_PHILOX = jax.__version_info__ >= (0, 10, 2)
-
-Seed = UInt32[Array, " 2"]
+_FEW_USERS = 256
 
 
 class Moments(NamedTuple):
@@ -56,19 +55,20 @@ class Programs(NamedTuple):
     retunes_while_sampling: bool
 
     @classmethod
-    def of(cls, sampler: Sampler, target: Target) -> "Programs":
+    def of(cls, sampler: Sampler, target: Target, *, progress: bool = False) -> "Programs":
         sampler = replace(sampler, chains=1, warmup=0, draws=1)  # the code depends on none of these
         chunk = int(np.clip(_CHUNK_VALUES // target.capacity, 1, _LONGEST_CHUNK))
 
-        def trace() -> Iterator[Lowered]:
+        def trace() -> Iterator[Lowered | Brief]:
             seed, number, rate = np.zeros(2, np.uint32), np.int32(0), np.float32(0)
             state, moments = jax.eval_shape(partial(_start, sampler), target, seed)
             seeds = np.zeros((chunk, 2, 2), np.uint32)
-            yield lowered(partial(_advance, sampler), target, seeds, state, moments, number, rate)
-            yield lowered(partial(_retune, sampler), target, state)
-            yield lowered(partial(_start, sampler), target, seed)
+            step = lowered(partial(_advance, sampler), target, seeds, state, moments, number, rate)
+            yield Brief(step) if target.capacity <= _FEW_USERS else step
+            yield Brief(lowered(partial(_retune, sampler), target, state))
+            yield Brief(lowered(partial(_start, sampler), target, seed))
 
-        advance, retune, start = compiled(sampler, target, trace)
+        advance, retune, start = compiled(sampler, target, trace, progress=progress)
         return cls(start, retune, advance, chunk, sampler.retunes_while_sampling)
 
 
@@ -93,12 +93,12 @@ def log_likelihoods(target: Target, shared: Arrays) -> Float[np.ndarray, "chains
 
 
 def _log_likelihoods(target: Target, points: Sites) -> Array:
-    key = _key(target, jnp.zeros(2, jnp.uint32))
+    key = key_of(jnp.zeros(2, jnp.uint32))
     return jax.lax.map(lambda x: target.generate(key, Position(x, {}))[0].log_likelihood, points)
 
 
 def _start(sampler: Sampler, target: Target, seed: Seed) -> tuple[State, Moments]:
-    position = target.start(_key(target, seed))
+    position = target.start(key_of(seed))
     if target.axis is not None and position.local and not sampler.splits_users:
         raise InputError(
             f"across machines, {type(sampler).__name__} runs only models whose users sum out. "
@@ -129,11 +129,11 @@ def _advance(
 
     @jax.jit  # so that finding its shapes does not trace it a second time
     def draw(seeds: Array, state: State, moments: Moments) -> tuple[State, Moments, Chunk]:
-        state, statistics = sampler.kernel(target).step(_key(target, seeds[0]), state, rate)
+        state, statistics = sampler.kernel(target).step(key_of(seeds[0]), state, rate)
 
         @jax.jit
         def generate(position: Position) -> tuple[GeneratedQuantities, Moments]:
-            generated, theta = target.generate(_key(target, seeds[1]), position)
+            generated, theta = target.generate(key_of(seeds[1]), position)
             return generated, _updated(moments, theta)
 
         skipped = _zeros(generate.eval_shape(state.position)[0]), moments
@@ -161,9 +161,3 @@ def _updated(moments: Moments, theta: ThetaByBlock | None) -> Moments:
     (mean, squares), draws = moments.local, moments.draws + 1
     moved = mean + (theta - mean) / draws
     return Moments(draws, (moved, squares + (theta - mean) * (theta - moved)))
-
-
-def _key(target: Target, seed: Seed) -> PRNGKeyArray:
-    """Philox compiles in half the time of JAX's default, but XLA cannot yet shard it."""
-    impl = "philox4x32" if _HAS_PHILOX and target.axis is None else "threefry2x32"
-    return jax.random.wrap_key_data(seed, impl=impl)

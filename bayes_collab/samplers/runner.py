@@ -99,7 +99,7 @@ class Run:
         An extension begins with a short warm-up, since stale tuning is a common cause of failure.
         """
         if self._has_sampled and not self.resampled_length:
-            self._warm_up(warm_windows(self._sampler.warmup, 0))
+            self._warm_up(warm_windows(self._sampler.warmup, 0), draws)
         self._has_sampled = True
         self._each("sampling", draws, lambda chain, tick: chain.sample(draws, tick))
         chunk = stacked([chain.history() for chain in self._chains])
@@ -148,8 +148,8 @@ class Run:
         self._begin([ends.of_chain(i) for i in range(old.chains)], warm_windows(old.warmup, 1))
 
     def _make_chains(self, sampler: Sampler) -> None:
-        programs, target = Programs.of(sampler, self._target), machines.placed(self._target)
-        self._sampler = sampler
+        programs = Programs.of(sampler, self._target, progress=self._show_progress)
+        self._sampler, target = sampler, machines.placed(self._target)
         self.resampled_length = 0  # the draws that lineages ask for, where the chains have any
         self._chains: list[Chain] = [
             Chain(programs, target, self._layout, np.random.default_rng(seed), sampler.chains)
@@ -159,12 +159,13 @@ class Run:
     def _begin(self, starts: Sequence[Position], windows: list[Window]) -> None:
         for chain, start in zip(self._chains, starts, strict=False):
             chain.move_to(start)
-        self._warm_up(windows)
+        self._warm_up(windows, max(self._sampler.draws, self.resampled_length))
         self._has_sampled = False
 
-    def _warm_up(self, windows: list[Window]) -> None:
+    def _warm_up(self, windows: list[Window], coming: int) -> None:
+        """The time left includes the draws that are `coming` afterwards."""
         total = sum(window.draws for window in windows)
-        self._each("warming up", total, lambda chain, tick: chain.warm_up(windows, tick))
+        self._each("warming up", total, lambda chain, tick: chain.warm_up(windows, tick), coming)
 
     def _moments(self) -> tuple[np.ndarray | None, np.ndarray | None]:
         moments = [machines.fetched(chain.moments) for chain in self._chains]
@@ -176,13 +177,18 @@ class Run:
         return self._layout.merge(mean), self._layout.merge(variance)
 
     def _each(
-        self, stage: str, draws: int, work: Callable[[Chain, Callable[[int], None]], None]
+        self,
+        stage: str,
+        draws: int,
+        work: Callable[[Chain, Callable[[int], None]], None],
+        coming: int = 0,
     ) -> None:
         """XLA runs a chain on one core, so chains get threads. Machines must keep in step."""
         workers = machines.cores() if machines.count() == 1 else 1
-        total, stopped = draws * len(self._chains), Event()
+        total, stopped = (draws + coming) * len(self._chains), Event()
+        style = {"desc": stage, "unit": "draw", "leave": not coming}
         with (
-            tqdm(desc=stage, total=total, unit="draw", disable=not self._show_progress) as bar,
+            tqdm(total=total, disable=not self._show_progress, **style) as bar,
             threadpool_limits(1, "blas"),  # its idle threads would spin on the other chains' cores
             ThreadPoolExecutor(workers) as pool,
         ):

@@ -1,5 +1,4 @@
 import json
-import os
 import re
 import subprocess
 import sys
@@ -346,24 +345,3 @@ def test_help_imports_no_jax():
         "main(['--help'], standalone_mode=False); sys.exit('jax' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="XDG_CACHE_HOME is Linux's")
-@pytest.mark.parametrize(
-    ("home", "given", "used"),
-    [("cache", None, "cache/bayes-collab/jax"), ("cache", "own", "own"), ("week1.csv", None, None)],
-)
-def test_compiled_code_is_kept_where_it_can_be(home, given, used, monkeypatch):
-    import jax
-
-    from bayes_collab.cli.fit_options import use_compilation_cache
-
-    monkeypatch.setenv("XDG_CACHE_HOME", os.fspath(Path(home).resolve()))
-    usual = jax.config.jax_compilation_cache_dir
-    try:
-        jax.config.update("jax_compilation_cache_dir", given)
-        use_compilation_cache()
-        folder = jax.config.jax_compilation_cache_dir
-    finally:
-        jax.config.update("jax_compilation_cache_dir", usual)
-    assert (folder and os.path.relpath(folder)) == used
