@@ -1,17 +1,51 @@
 """What the benchmarks share: their folders, their options and their tables."""
 
 import argparse
-from collections.abc import Iterable, Sequence
+import json
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+import bayes_collab as bc
 from bayes_collab.cli.fit_options import use_compilation_cache
+from bayes_collab.inference.verdict import Verdict
 
 ROOT = Path(__file__).resolve().parents[1]
 IMAGES = ROOT / "docs" / "img"
 REAL = ("openplay", "covidaffect")
+
+Result = dict[str, Any]
+
+
+class Cases:
+    """Results by name, each computed once and kept as a file."""
+
+    def __init__(self, folder: Path, *, may_run: bool = True) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder, self.may_run = folder, may_run
+
+    def get(self, name: str, compute: Callable[[], Result]) -> list[Result]:
+        """The result, or nothing if it is missing and may not be computed."""
+        path = self.folder / f"{name}.json"
+        if self.may_run and not path.exists():
+            started = time.process_time()
+            result = compute() | {"cpu": time.process_time() - started}
+            path.with_suffix(".part").write_text(json.dumps(result))
+            path.with_suffix(".part").replace(path)
+        return [json.loads(path.read_text())] if path.exists() else []
+
+
+@dataclass(frozen=True, kw_only=True)
+class NoGate(bc.Gate):
+    """One chain cannot be checked, and after a failed check a chain would start afresh."""
+
+    def check(self, *_: object, **__: object) -> Verdict:
+        return Verdict(passed=True)
 
 
 def parser_for(

@@ -4,7 +4,6 @@ Each finished case is kept in the runs folder, so a stopped benchmark resumes. W
 nothing is run, and the tables are of the cases that have finished.
 """
 
-import json
 import sys
 import time
 import warnings
@@ -24,31 +23,11 @@ from scipy import signal, special
 import bayes_collab as bc
 from bayes_collab.evaluation.problems import make_problem
 from bayes_collab.policies.baselines import ShrunkBeta
-from benchmarks.common import parser_for, print_table
+from benchmarks.common import Cases, Result, parser_for, print_table
 
 ROUNDS = 150
 LOGS = ("openplay", "calls", "mixture", "cluster", "two groups")
 TWO_GROUPS = np.array([[0.9, 0.8, 0.1, 0.1], [0.1, 0.2, 0.9, 0.7]])
-
-Result = dict[str, Any]
-
-
-class Cases:
-    """Results by name, each computed once and kept as a file."""
-
-    def __init__(self, folder: Path, *, may_run: bool) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        self.folder, self.may_run = folder, may_run
-
-    def get(self, name: str, compute: Callable[[], Result]) -> list[Result]:
-        """The result, or nothing if it is missing and may not be computed."""
-        path = self.folder / f"{name}.json"
-        if self.may_run and not path.exists():
-            started = time.process_time()
-            result = compute() | {"cpu": time.process_time() - started}
-            path.with_suffix(".part").write_text(json.dumps(result))
-            path.with_suffix(".part").replace(path)
-        return [json.loads(path.read_text())] if path.exists() else []
 
 
 def played(policy: Any, pickup: np.ndarray, seed: int) -> Iterator[pd.DataFrame]:

@@ -9,7 +9,6 @@ there. The policy `boosted` needs scikit-learn.
 """
 
 import argparse
-from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -22,24 +21,16 @@ import bayes_collab as bc
 from bayes_collab.evaluation.programme.callers import RIVALS, CallerFactory, Limits, PolicyCaller
 from bayes_collab.evaluation.programme.scoring import HEADLINES, run_programme
 from bayes_collab.evaluation.programme.world import WORLDS
-from bayes_collab.inference.verdict import Verdict
 from bayes_collab.io.atomic import replacing
+from benchmarks.common import NoGate
 
 _SETTING = ["world", "budget", "lines"]
 _CALIBRATED_FROM = 5  # the week
 
 
-@dataclass(frozen=True, kw_only=True)
-class _NoGate(bc.Gate):
-    """One chain cannot be checked, and after a failed check a chain would start afresh."""
-
-    def check(self, *_: object, **__: object) -> Verdict:
-        return Verdict(passed=True)
-
-
 def short_chain(arms: list[str], seed: int) -> bc.ThompsonSampling:
     """One unchecked chain that goes on from week to week, at about a hundredth of the cost."""
-    sampler, gate = bc.Gibbs(chains=1, warmup=30, draws=4), _NoGate(extensions=0)
+    sampler, gate = bc.Gibbs(chains=1, warmup=30, draws=4), NoGate(extensions=0)
     return bc.ThompsonSampling(arms, sampler=sampler, gate=gate, max_users=1024, seed=seed)
 
 

@@ -112,22 +112,8 @@ def textbook(options: argparse.Namespace) -> None:
     print_table(["Policy", "Metric", "Value"], shown[["policy", "metric", "value"]].round(2).values)
 
 
-def sample(options: argparse.Namespace) -> None:
-    """What fitting the shared parameters on a sample of users costs. Always --quick."""
-    policies = {
-        "Default": partial(bc.ThompsonSampling, **QUICK),
-        "Everyone": partial(bc.ThompsonSampling, **QUICK, max_users=None),
-    }
-    runs = simulate(
-        "calls", policies, seeds=options.seeds[:3], users=10_000, folder=options.runs
-    ).runs
-    sampled, whole = (per_seed(runs, "regret")["calls", policy] for policy in policies)
-    cost = "{:.3f} ± {:.3f}".format(*ratio(sampled, whole))
-    print_table([*policies, "Ratio"], [[mean_and_error(sampled), mean_and_error(whole), cost]])
-
-
 def main() -> None:
-    parts = {part.__name__: part for part in (table, away, textbook, sample)}
+    parts = {part.__name__: part for part in (table, away, textbook)}
     parser = parser_for(__doc__, "regret", 10, list(parts))
     parser.add_argument("data", type=Path, help="the folder of the real matrices")
     parser.add_argument("--libraries", action=argparse.BooleanOptionalAction, default=True)

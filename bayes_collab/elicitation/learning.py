@@ -10,12 +10,12 @@ from bayes_collab.errors import ConvergenceError, InputError, require_number
 from bayes_collab.inference.fitting import fit
 from bayes_collab.inference.gate import Gate
 from bayes_collab.inference.posterior.queries import Posterior
-from bayes_collab.inference.settings import MAX_USERS
 from bayes_collab.models.draws import pooled_chains
 from bayes_collab.models.elicitation import Candidate, PriorFamily
 from bayes_collab.models.protocol import Model
 
 STRENGTH = 100
+_FITTED_USERS = 2048  # are plenty for a prior that is worth far fewer
 
 
 def checked_strength(strength: float | None, people: int) -> float:
@@ -34,7 +34,7 @@ def fit_earlier(counts: Counts, strength: float | None, **keywords: Any) -> Post
     gate = keywords.get("gate") or Gate()
     keywords["gate"] = replace(gate, on_fail="raise") if gate.on_fail == "fallback" else gate
     enough = int(np.ceil(checked_strength(strength, len(counts.users))))
-    keywords.setdefault("max_users", max(MAX_USERS, enough))
+    keywords.setdefault("max_users", max(_FITTED_USERS, enough))
     return fit(counts, **keywords)
 
 
@@ -46,7 +46,7 @@ def learnt(family: PriorFamily, posterior: Posterior, strength: float | None) ->
     if not verdict.passed and (settings.gate.on_fail != "warn" or not posterior.fit.is_finite):
         reasons = " ".join(verdict.reasons)
         raise ConvergenceError(f"The earlier log's fit failed the gate. {reasons}", verdict)
-    people = len(posterior.fit.fitted_users)
+    people = round(posterior.fit.worth)
     strength = checked_strength(strength, people)
     sites = {
         name: x.astype(float) for name, x in pooled_chains(posterior.fit.aligned_sites).items()

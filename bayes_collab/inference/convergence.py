@@ -12,6 +12,7 @@ from bayes_collab.samplers.runner import Run
 _FAIR_TRIAL = 500  # draws: shorter chains usually need only to go on
 # A round starts with enough draws for this multiple of the least ESS, by the last round's pace.
 _ESS_MARGIN, _FASTEST_SHRINKING = 1.5, 0.75
+_BRIEF_EXTENSIONS = 2
 _LINEAGE_ALLOWANCE = 4  # times the gate's longest chain: about what tempering would cost
 
 _RESAMPLED = "Each chain went on from its own draws of the last round, by sequential Monte Carlo."
@@ -55,6 +56,20 @@ def sample_until_passed(run: Run, length: int, monitor: Monitor) -> tuple[Draws,
         scale = max(_ESS_MARGIN * gate.ess / _least_ess(verdict), _FASTEST_SHRINKING)
         run.carry(draws, max(length, min(int(scale * verdict.draws), lengths[-1] // 2)))
     return draws, replace(verdict, notes=(*verdict.notes, note)) if note else verdict
+
+
+def sample_briefly(run: Run, length: int, monitor: Monitor) -> tuple[Draws, Verdict]:
+    """The same with no stronger moves, and giving up as soon as a few doublings would not do."""
+    gate, draws = monitor.gate, run.sample(length)
+    longest = length << min(gate.extensions, _BRIEF_EXTENSIONS)
+    while True:
+        verdict = monitor.judge(draws, with_cells=False)
+        verdict = monitor.judge(draws) if verdict.passed else verdict
+        if verdict.passed or verdict.draws >= longest or verdict.diagnosis != "too few draws":
+            return draws, verdict
+        if _ESS_MARGIN * _least_ess(verdict) * longest / verdict.draws < gate.ess:
+            return draws, verdict
+        draws = run.sample(verdict.draws)
 
 
 def change_moves(run: Run, draws: Draws, verdict: Verdict, gate: Gate, growth: float) -> str | None:

@@ -8,12 +8,14 @@ import numpy as np
 
 from bayes_collab.errors import InputError, require_whole
 from bayes_collab.inference.convergence import change_moves
+from bayes_collab.inference.everyone.peaks import Peaks
 from bayes_collab.inference.monitoring import Monitor, cells_named
 from bayes_collab.inference.posterior.fit import Fit
 from bayes_collab.inference.verdict import Verdict
 from bayes_collab.models.blocks import Layout
 from bayes_collab.models.draws import Draws
 from bayes_collab.models.sites import Position
+from bayes_collab.models.target import Cells, Target
 from bayes_collab.samplers import machines
 from bayes_collab.samplers.runner import Run
 
@@ -33,32 +35,43 @@ def extended(
         raise InputError("these chains have draws that are not finite, so they cannot go on")
     settings, (chains, length) = fit.settings, fit.draws.shape
     draws = draws or length
-    fitted = settings.fitted_users(fit.table)
-    layout, cells = (
-        Layout.of(len(fitted.users), machines.count()),
-        cells_named(fit.monitored, fitted.arms),
-    )
+    cells = cells_named(fit.monitored, fit.table.arms)
+    target, layout, calls = _posterior(fit, cells, progress)
     run = Run(
         replace(settings.sampler, chains=chains),
-        settings.model.target(fit.observations, fitted.users, layout, cells),
+        target,
         layout,
         np.random.default_rng([fit.seed or 0, _fingerprint(fit.draws)]),
-        calls=int(fitted.trials.sum()),
+        calls=calls,
         starts=[_last_position(fit.draws, chain) for chain in range(chains)],
         progress=progress,
     )
     # Plain draws would not keep up the pace of tempered ones.
     growth = 1 if "swap_acceptance" in fit.draws.statistics else 1 + draws / length
     change = change_moves(run, fit.draws, verdict, settings.gate, growth)
-    monitor, added = Monitor.of(settings, fitted.arms, cells), run.sample(draws)
+    monitor, added = Monitor.of(settings, fit.table.arms, cells), run.sample(draws)
     kept = _joined(fit.draws, added)
     latest = monitor.judge(kept)
     if not latest.passed and (alone := monitor.judge(added)).passed:
         kept, latest = added, alone
+    kept = kept._replace(anchor=fit.draws.anchor, power=fit.draws.power)
     notes = tuple(dict.fromkeys(latest.notes + verdict.notes + ((change,) if change else ())))
     return replace(fit, draws=kept, monitored=monitor.quantities(kept)), replace(
         latest, notes=notes
     )
+
+
+def _posterior(fit: Fit, cells: Cells, progress: bool) -> tuple[Target, Layout, int]:
+    """The target that the fit sampled, its layout, and the number of calls in it."""
+    settings, observations, anchor = fit.settings, fit.observations, fit.draws.anchor
+    if anchor is not None and (size := settings.sample_size(observations)):
+        peaks = Peaks(settings.model, observations, size, cells, progress)
+        target = peaks.target(anchor, peaks.everyone.at(anchor), fit.draws.power)
+        return target, peaks.layout, peaks.calls
+    fitted = settings.fitted_users(observations)
+    layout = Layout.of(len(fitted.users), machines.count())
+    target = settings.model.target(observations, fitted.users, layout, cells)
+    return target, layout, int(fitted.trials.sum())
 
 
 def _fingerprint(draws: Draws) -> int:

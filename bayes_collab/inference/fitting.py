@@ -14,6 +14,8 @@ from bayes_collab.data.observations import Observations
 from bayes_collab.data.recent import RecentCalls
 from bayes_collab.errors import InputError
 from bayes_collab.inference.convergence import sample_until_passed
+from bayes_collab.inference.everyone.peaks import Peaks
+from bayes_collab.inference.everyone.sampling import sample_everyone
 from bayes_collab.inference.gate import Gate
 from bayes_collab.inference.monitoring import Monitor, monitored_cells
 from bayes_collab.inference.posterior.fit import Fit, seeded
@@ -59,8 +61,9 @@ def fit(
         gate: The convergence check. The default is `Gate()`.
         goal: With "engagement", the posterior is of the log's `engaged` column, which is fitted
             beside pick-up.
-        max_users: Where users sum out of the model, its shared sites are fitted on a random sample
-            of so many users, and the verdict says so. None fits on everyone.
+        max_users: By default everyone informs the shared sites, through an approximation once
+            there are several thousand users. A number fits them exactly, on a random sample of at
+            most so many users. The verdict states either approximation.
         init: Starting values by site, on their natural scales: one dict for all the chains, or a
             list with one for each. A site that is left out starts at random.
         seed: The same seed gives the same draws.
@@ -116,7 +119,10 @@ def fit_counts(
         verdict = Verdict(passed=True, reasons=(NO_DATA,))
         return Posterior(Fit.of_prior(settings, observations, rng), verdict), None
 
-    fitted = settings.fitted_users(observations.table)
+    if size := settings.sample_size(observations):
+        return _fit_everyone(settings, observations, size, rng, warm, init, progress)
+
+    fitted = settings.fitted_users(observations)
     layout = Layout.of(len(fitted.users), machines.count())
     cells = monitored_cells(fitted.trials.shape, rng)
     target = settings.model.target(observations, fitted.users, layout, cells)
@@ -142,6 +148,25 @@ def fit_counts(
             "rates use all of their calls."
         )
         verdict = replace(verdict, notes=(note, *verdict.notes))
+    return Posterior(Fit(settings, observations, draws, monitor.quantities(draws)), verdict), ended
+
+
+def _fit_everyone(
+    settings: FitSettings,
+    observations: Observations,
+    size: int,
+    rng: np.random.Generator,
+    warm: WarmStart | None,
+    init: StartingValues | None,
+    progress: bool,
+) -> tuple[Posterior, WarmStart | None]:
+    cells = monitored_cells((size, len(observations.table.arms)), rng)
+    monitor = Monitor.of(settings, observations.table.arms, cells)
+    peaks = Peaks(settings.model, observations, size, cells, progress)
+    starts = [] if init is None else _starts(init, settings, observations, peaks.users)
+    draws, verdict, ended = sample_everyone(
+        peaks, settings.sampler, monitor, rng, warm=warm, starts=starts, progress=progress
+    )
     return Posterior(Fit(settings, observations, draws, monitor.quantities(draws)), verdict), ended
 
 

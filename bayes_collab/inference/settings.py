@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields, replace
 from difflib import get_close_matches
 from typing import Any, Self
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -14,14 +15,18 @@ from bayes_collab.data.counts import Counts
 from bayes_collab.data.observations import GOALS, Observations, outcome_count
 from bayes_collab.errors import InputError, require_one_of, require_whole
 from bayes_collab.inference.gate import Gate
+from bayes_collab.models.blocks import Layout
 from bayes_collab.models.protocol import Model, as_model
 from bayes_collab.models.registry import MODELS, default_model
+from bayes_collab.models.tracing import trace_at
 from bayes_collab.samplers.kernels.gibbs import Gibbs
 from bayes_collab.samplers.kernels.nuts import NUTS
 from bayes_collab.samplers.protocol import Sampler
 from bayes_collab.samplers.registry import SAMPLERS
 
-MAX_USERS = 2048
+MAX_USERS = None
+# A sample stands in for everyone only if it has several users for each shared value.
+_LEAST_SAMPLE, _LARGEST_SAMPLE, _USERS_A_VALUE = 2048, 16_384, 8
 SECTIONS = ("model", "sampler", "gate")
 _REGISTRIES = {"model": MODELS, "sampler": SAMPLERS}
 
@@ -104,15 +109,34 @@ class FitSettings:
                 "argument `covariates=None`"
             )
 
-    def fitted_users(self, table: Counts) -> Counts:
+    def sample_size(self, observations: Observations) -> int | None:
+        """How many users stand in for everyone while sampling, or None if a sampler reads all."""
+        size = self._needed_sample(observations)
+        return size if size <= min(_LARGEST_SAMPLE, len(observations.users) / 2) else None
+
+    def fitted_users(self, observations: Observations) -> Counts:
         """The rows that the shared sites are fitted on."""
-        most = self.max_users
+        table, most = observations.table, self.max_users
+        if _LARGEST_SAMPLE < self._needed_sample(observations) < np.inf:
+            most = _LARGEST_SAMPLE
         if most is None or len(table.users) <= most or not self.model.sums_out_users:
             return table
         # A row keeps its ticket from round to round, so the sample changes only as users join.
         tickets = np.random.default_rng(0).random(len(table.users))
         rows = np.sort(np.argpartition(tickets, most)[:most])
         return Counts(table.users[rows], table.arms, table.trials[rows], table.successes[rows])
+
+    def _needed_sample(self, observations: Observations) -> Any:
+        """Infinite where no sample is to stand in for everyone."""
+        is_few = len(observations.users) < 2 * _LEAST_SAMPLE
+        if is_few or self.max_users is not None or not self.model.sums_out_users:
+            return np.inf
+        model = self.model.for_observations(observations)
+        inputs = model.inputs(replace(observations, recent=None), observations.users[:1])
+        sites = jax.eval_shape(lambda: trace_at(model, inputs, {}).position().shared)
+        values = sum(site.size for site in sites.values())
+        layout = Layout.of(max(_LEAST_SAMPLE, _USERS_A_VALUE * values))
+        return layout.blocks * layout.size
 
 
 def to_table(section: str, value: Any) -> Table:

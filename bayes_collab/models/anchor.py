@@ -13,7 +13,8 @@ and ignore its labels, which a Taylor series in the sites would not.
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+import numpy as np
+from jaxtyping import Array, Float, PyTree
 
 _LARGEST_LOG_RATIO = 3.0  # beyond it r grows along its tangent, so that nothing overflows
 
@@ -26,6 +27,12 @@ class Anchor(NamedTuple):
     log_likelihood: PerUser  # at the point
     weight: PerUser  # how many users each one stands for
     pull: PerUser
+
+    @classmethod
+    def of(cls, weights: np.ndarray) -> "Anchor":
+        """With no point yet, so that each user's log likelihood is only multiplied."""
+        fields: PyTree = np.float32([0 * weights, weights, 0 * weights])
+        return cls(*fields)
 
     def terms(self, log_likelihood: PerUser) -> PerUser:
         log_ratio = log_likelihood - self.log_likelihood

@@ -21,7 +21,7 @@ class GeneratedQuantities(NamedTuple, Generic[ArrayT]):
 
 
 class Draws(NamedTuple):
-    """Every array starts with chains x draws, except theta's moments over all the draws."""
+    """Every array starts with chains x draws, except theta's moments and the anchor."""
 
     generated: GeneratedQuantities[np.ndarray]
     statistics: Arrays  # the sampler's own, such as `diverging`
@@ -30,6 +30,9 @@ class Draws(NamedTuple):
     stride: int = 1
     mean: Float[np.ndarray, "users columns"] | None = None
     variance: Float[np.ndarray, "users columns"] | None = None
+    # Where a sample stood in for everyone: its point, and the power of the likelihood.
+    anchor: Arrays | None = None
+    power: float = 1.0
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -51,15 +54,16 @@ class Draws(NamedTuple):
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
         """The reverse of `to_arrays`."""
-        generated, statistics, shared, local = (
+        generated, statistics, shared, local, anchor = (
             {key.removeprefix(prefix): x for key, x in arrays.items() if key.startswith(prefix)}
-            for prefix in ("generated/", "statistics/", "shared/", "local/")
+            for prefix in ("generated/", "statistics/", "shared/", "local/", "anchor/")
         )
         quantities = GeneratedQuantities(
             generated, arrays["log_likelihood"], arrays["arm_mean"], arrays["cells"]
         )
         moments = arrays.get("mean"), arrays.get("variance")
-        return cls(quantities, statistics, shared, local, int(arrays["stride"]), *moments)
+        stride, power = int(arrays["stride"]), float(arrays.get("power", 1))
+        return cls(quantities, statistics, shared, local, stride, *moments, anchor or None, power)
 
 
 def pooled_chains(sites: Arrays) -> Arrays:

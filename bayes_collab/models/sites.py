@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, Float, PyTree
 
 USER_PLATE = "user"
 
@@ -20,3 +20,17 @@ class Position(NamedTuple):
 
     shared: dict[str, PyTree]  # JAX's arrays, or NumPy's for a start
     local: dict[str, PyTree]  # the per-user sites, as blocks x users x ...
+
+
+def flattened(sites: Arrays) -> Float[np.ndarray, " values"]:
+    """In the order of JAX's `ravel_pytree`, and in double precision."""
+    return np.concatenate([np.ravel(sites[name]) for name in sorted(sites)], dtype=np.float64)
+
+
+def unflattened(point: Float[np.ndarray, " values"], like: Arrays) -> Arrays:
+    names = sorted(like)
+    parts = np.split(point, np.cumsum([like[name].size for name in names])[:-1])
+    return {
+        name: part.reshape(like[name].shape).astype(like[name].dtype)
+        for name, part in zip(names, parts, strict=True)
+    }

@@ -21,6 +21,10 @@ def count() -> int:
     return jax.process_count()
 
 
+def index() -> int:
+    return jax.process_index()
+
+
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -67,6 +71,24 @@ def fetched(tree: PyTree) -> PyTree:
     if count() == 1:
         return jax.tree.map(np.asarray, tree)
     return multihost_utils.process_allgather(tree, tiled=True)
+
+
+def summed(values: np.ndarray) -> np.ndarray:
+    """Of every machine's array, to the last bit of its own precision."""
+    return _from_each(values).sum(axis=0)
+
+
+def agreed(tree: PyTree) -> PyTree:
+    """The first machine's NumPy arrays, where the others' might have been rounded otherwise."""
+    return jax.tree.map(lambda leaf: _from_each(np.asarray(leaf))[0], tree)
+
+
+def _from_each(values: np.ndarray) -> np.ndarray:
+    if count() == 1:
+        return values[None]
+    # As bytes, since JAX would round double precision to single.
+    gathered = multihost_utils.process_allgather(values.ravel().view(np.uint8))
+    return gathered.view(values.dtype).reshape(count(), *values.shape)
 
 
 def _mesh() -> Mesh:

@@ -92,10 +92,15 @@ class Fit:
     def goal_counts(self) -> Counts:
         return self.observations.goal_counts
 
-    @property
+    @cached_property
     def fitted_users(self) -> pd.Index:
         """Those whose calls the shared sites were fitted on."""
-        return self.settings.fitted_users(self.table).users
+        return self.settings.fitted_users(self.observations).users
+
+    @property
+    def worth(self) -> float:
+        """The number of users whose posterior of the shared sites is as narrow as the draws."""
+        return self.draws.power * len(self.fitted_users)
 
     @property
     def users_or_strangers(self) -> pd.Index:

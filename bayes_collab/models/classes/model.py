@@ -4,16 +4,20 @@ Such a model has only shared sites, however many users there are, and any user's
 exactly from a draw of those sites.
 """
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Int
 
+from bayes_collab.data.counts import Counts
 from bayes_collab.data.covariates import Covariates
 from bayes_collab.data.observations import Observations
+from bayes_collab.models.anchor import Anchor
 from bayes_collab.models.archetypes import Archetypes
 from bayes_collab.models.blocks import Layout
 from bayes_collab.models.classes.archetypes import ClassArchetypes
@@ -25,6 +29,8 @@ from bayes_collab.models.draws import Draws
 from bayes_collab.models.protocol import CountTable, Model
 from bayes_collab.models.sites import USER_PLATE
 from bayes_collab.models.target import Cells
+
+NO_CELLS = np.zeros(0, int), np.zeros(0, int)
 
 
 class ClassModel(Model):
@@ -65,10 +71,29 @@ class ClassModel(Model):
         """`__call__` is known to be sound, and no theta is recorded."""
 
     def target(
-        self, observations: Observations, users: pd.Index, layout: Layout, cells: Cells
+        self,
+        observations: Observations,
+        users: pd.Index,
+        layout: Layout,
+        cells: Cells,
+        weights: Float[np.ndarray, " users"] | None = None,
     ) -> ClassTarget:
+        """With `weights`, these users are a sample, and each stands for so many."""
         model = self.for_observations(observations)
-        return ClassTarget.of(model, self.inputs(observations, users), layout, cells)
+        target = ClassTarget.of(model, self.inputs(observations, users), layout, cells)
+        return target if weights is None else target.with_anchor(Anchor.of(layout.split(weights)))
+
+    def part(
+        self,
+        observations: Observations,
+        rows: Int[np.ndarray, " users"],
+        layout: Layout,
+        *,
+        is_first: bool,
+    ) -> ClassTarget:
+        """Some rows' share of a pass over everyone. A model may read more of the first part."""
+        own = in_rows(observations, rows)
+        return self.target(own, own.users, layout, NO_CELLS)
 
     def rates(self, observations: Observations, draws: Draws) -> ClassRates:
         model = self.for_observations(observations)
@@ -78,6 +103,13 @@ class ClassModel(Model):
         if not self.archetype_sites:
             return super().archetypes(observations, draws)
         return ClassArchetypes(self.rates(observations, draws), draws.generated.shared)
+
+
+def in_rows(observations: Observations, rows: Int[np.ndarray, " users"]) -> Observations:
+    """The counts alone, and with no search for ids."""
+    table = observations.table
+    table = Counts(table.users[rows], table.arms, table.trials[rows], table.successes[rows])
+    return replace(observations, table=table, recent=None)
 
 
 def sample_log_weights(concentration: ArrayLike, rank: int) -> Float[Array, " rank"]:

@@ -21,6 +21,7 @@ from bayes_collab.models.tracing import Trace, trace_at
 
 # With few users a class, their scores span too few directions to be a metric on their own.
 _DIAGONAL_SHARE = 0.05
+STRATA = 3
 
 
 @jax.tree_util.register_dataclass
@@ -60,7 +61,6 @@ class ClassTarget(Target[DeclaresClasses]):
 
         The first is the outer product of the users' scores, which is far cheaper than the Hessian.
         """
-        point, unravel = ravel_pytree(position.shared)
 
         def visit(_: None, block: Block, __: None) -> tuple[None, Array]:
             scores = self.scores(position.shared, block)
@@ -69,8 +69,12 @@ class ClassTarget(Target[DeclaresClasses]):
             return None, scores.T @ scores
 
         information = self.power * jnp.nan_to_num(self.over_users(visit, None, None)[1])
+        return information, self.prior_precision(position.shared)
+
+    def prior_precision(self, shared: Sites) -> Float[Array, " shared"]:
+        point, unravel = ravel_pytree(shared)
         prior = jnp.diag(jax.hessian(lambda point: self.log_prior(unravel(point)))(point))
-        return information, jnp.maximum(-prior, LEAST_CURVATURE)
+        return jnp.maximum(-prior, LEAST_CURVATURE)
 
     def scores(self, shared: Sites, block: Block) -> Float[Array, "users shared"]:
         """The gradient of each user's log likelihood in the flattened sites."""

@@ -7,14 +7,17 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
+from jaxtyping import Float, Int
 from pydantic import Field, PositiveInt
 from scipy.special import ndtri
 
 from bayes_collab.data.observations import Observations
-from bayes_collab.data.recent import RECENT_CALLS
+from bayes_collab.data.recent import RECENT_CALLS, Outcome
 from bayes_collab.errors import InputError, require_number, require_one_of
+from bayes_collab.models.anchor import Anchor
 from bayes_collab.models.blocks import Layout
 from bayes_collab.models.classes.likelihood import Classes, ClassPulls
+from bayes_collab.models.classes.model import NO_CELLS, in_rows
 from bayes_collab.models.classes.rates import ClassRates
 from bayes_collab.models.classes.tally import Tally
 from bayes_collab.models.classes.target import ClassTarget
@@ -167,15 +170,22 @@ class DatedMixture(HierarchicalMixture):
         return Dynamics(*(numpyro.sample(name, priors[name]) for name in Dynamics._fields))
 
     def target(
-        self, observations: Observations, users: pd.Index, layout: Layout, cells: Cells
+        self,
+        observations: Observations,
+        users: pd.Index,
+        layout: Layout,
+        cells: Cells,
+        weights: Float[np.ndarray, " users"] | None = None,
+        *,
+        followed_users: int | None = None,
     ) -> ClassTarget:
         if not observations.recent:
-            return super().target(observations, users, layout, cells)
+            return super().target(observations, users, layout, cells, weights)
         period, own = Period.of(observations, self.fitted_calls), observations.for_users(users)
         assert own.recent is not None
         order = followed_first(own.recent, period)
         # Users are dealt out to the blocks in turn, so the followed ones head every block.
-        followed = min(layout.size, -(-self.followed_users // layout.blocks))
+        followed = min(layout.size, -(-(followed_users or self.followed_users) // layout.blocks))
         is_followed = np.arange(len(users)) < followed * layout.blocks
         calls = first_in_period(own.for_users(users[order]), period, self.fitted_calls, is_followed)
         counts = {"trials": calls.older_trials, "successes": calls.older_successes}
@@ -183,7 +193,31 @@ class DatedMixture(HierarchicalMixture):
         inputs |= self.covariate_inputs(observations, users[order])
         cells = np.argsort(order)[cells[0]], cells[1]
         target = DatedTarget.of(self.for_observations(observations), inputs, layout, cells)
+        if weights is not None:
+            target = target.with_anchor(Anchor.of(layout.split(weights[order])))
         return replace(target, followed=followed)
+
+    def part(
+        self,
+        observations: Observations,
+        rows: Int[np.ndarray, " users"],
+        layout: Layout,
+        *,
+        is_first: bool,
+    ) -> ClassTarget:
+        """The first part's users are followed, and the others are known by their counts."""
+        if not observations.recent:
+            return super().part(observations, rows, layout, is_first=is_first)
+        own = in_rows(observations, rows)
+        if is_first:
+            return self.target(observations, own.users, layout, NO_CELLS, followed_users=len(rows))
+        recent, arms = observations.recent.take(rows), len(observations.arms)
+        calls = np.flatnonzero(recent.outcome == Outcome.UNREACHABLE)
+        cells = (np.searchsorted(recent.starts, calls, "right") - 1) * arms + recent.arm[calls]
+        unreachable = np.bincount(cells, minlength=len(rows) * arms).reshape(-1, arms)
+        rung = np.maximum(own.trials - np.tile(unreachable, own.outcomes), own.successes)
+        inputs = self.inputs(own, own.users) | {"trials": rung.astype(np.int32)}
+        return DatedTarget.of(self.for_observations(observations), inputs, layout, NO_CELLS)
 
     def rates(self, observations: Observations, draws: Draws) -> ClassRates:
         if observations.recent is None:

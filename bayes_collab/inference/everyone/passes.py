@@ -1,0 +1,113 @@
+"""The exact log posterior of a model whose users sum out, by passes over all of them."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
+
+import jax
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Float, Scalar
+from tqdm import tqdm
+
+from bayes_collab.data.observations import Observations
+from bayes_collab.models.blocks import Layout
+from bayes_collab.models.classes.model import ClassModel
+from bayes_collab.models.classes.target import STRATA, ClassTarget
+from bayes_collab.models.sites import Arrays, Sites, flattened
+from bayes_collab.models.target import Block
+from bayes_collab.samplers import machines
+from bayes_collab.samplers.compiling import compiled
+
+PART_USERS = 16_384
+_ROUNDING = 4e-6  # users share the errors in a table of logarithms, so those do not average out
+
+Point = Float[np.ndarray, " shared"]
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Pass(NamedTuple):
+    log_likelihood: float
+    by_likelihood: Point  # its gradient
+    log_prior: float
+    by_prior: Point
+
+    @property
+    def log_posterior(self) -> float:
+        return self.log_likelihood + self.log_prior
+
+    @property
+    def rounding(self) -> float:
+        """About the most by which the values can be out."""
+        return _ROUNDING * abs(self.log_likelihood)
+
+
+class Everyone:
+    """The users in parts, each a random sample. A machine holds only its own share of the parts.
+
+    Attributes:
+        strata: Parts x strata: how many users each part has in each of `ClassTarget.strata`.
+    """
+
+    def __init__(self, model: ClassModel, observations: Observations, progress: bool) -> None:
+        users = len(observations.users)
+        size = min(PART_USERS, -(-users // machines.count()))
+        order, layout = np.random.default_rng(0).permutation(users), Layout.of(size)
+        self.parts = -(-users // size)
+        self.strata = np.zeros((self.parts, STRATA))
+
+        def build(number: int) -> ClassTarget:
+            rows = np.sort(order[number * size : (number + 1) * size])
+            part = model.part(observations, rows, layout, is_first=number == 0)
+            self.strata[number] = np.bincount(part.strata().ravel(), minlength=STRATA)
+            bar.update(len(rows))
+            return jax.device_put(part)
+
+        own = range(machines.index(), self.parts, machines.count())
+        total = users // machines.count()
+        with tqdm(desc="indexing", total=total, unit="user", disable=not progress, delay=1) as bar:
+            # The first traces the model, which must not happen on two threads at once.
+            parts = [*map(build, own[:1]), *_on_all_cores(build, own[1:])]
+        self._own = dict(zip(own, parts, strict=True))
+        self.strata = machines.summed(self.strata)
+        self._programs: dict[int, Callable[..., tuple]] = {}
+
+    def at(self, shared: Arrays, parts: int | None = None) -> Pass:
+        """Over everyone, or over only the first `parts`."""
+        parts, shared = parts or self.parts, machines.agreed(shared)
+        self._programs = self._programs or {n: _program(x, shared) for n, x in self._own.items()}
+
+        def visit(number: int) -> tuple:
+            return jax.device_get(self._programs[number](self._own[number], shared))
+
+        # Float32 serves within a block, but would lose every digit that matters over millions.
+        totals = np.zeros((2, 1 + len(flattened(shared))))
+        numbers = [number for number in self._own if number < parts]
+        for number, (values, gradients, prior) in zip(
+            numbers, _on_all_cores(visit, numbers), strict=True
+        ):
+            totals[0] += np.column_stack([values, gradients]).sum(axis=0, dtype=float)
+            totals[1] += (number == 0) * np.append(*prior)
+        likelihood, prior = machines.summed(totals)
+        return Pass(likelihood[0], likelihood[1:], prior[0], prior[1:])
+
+
+def _program(part: ClassTarget, shared: Arrays) -> Callable[..., tuple]:
+    return compiled(_by_block, part, lambda: [jax.jit(_by_block).lower(part, shared)])[0]
+
+
+def _by_block(part: ClassTarget, shared: Sites) -> tuple[Array, Array, tuple[Scalar, Array]]:
+    """Each block's log likelihood and its gradient, and then the same of the prior."""
+
+    def visit(_: None, block: Block, __: None) -> tuple[tuple[Scalar, Array], None]:
+        value, gradient = jax.value_and_grad(part.log_users)(shared, {}, block)
+        return (value, ravel_pytree(gradient)[0]), None
+
+    log_prior, by_prior = jax.value_and_grad(part.log_prior)(shared)
+    return *part.over_users(visit, None, None)[0], (log_prior, ravel_pytree(by_prior)[0])
+
+
+def _on_all_cores(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    with ThreadPoolExecutor(machines.cores()) as pool:
+        return list(pool.map(work, items))

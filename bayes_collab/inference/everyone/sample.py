@@ -1,0 +1,105 @@
+"""The weighted sample of users that a sampler reads in place of everyone."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PyTree
+from scipy.linalg import solve
+
+from bayes_collab.data.counts import Counts
+from bayes_collab.inference.everyone.climbing import Matrix
+from bayes_collab.inference.everyone.passes import Point
+from bayes_collab.models.anchor import Anchor
+from bayes_collab.models.classes.target import STRATA, ClassTarget
+from bayes_collab.models.sites import Arrays, Sites
+from bayes_collab.models.target import Block
+from bayes_collab.samplers import machines
+from bayes_collab.samplers.compiling import compiled
+
+_RIDGE = 0.1  # of the prior's precision, where the sample's scores are solved for
+
+PerUser = Float[np.ndarray, " users"]
+
+
+def drawn(counts: Counts, size: int) -> tuple[Int[np.ndarray, " sample"], PerUser]:
+    """A priority sample's rows, and how many users each stands for (Duffield et al., 2007).
+
+    Half of a user's priority is their share of each arm's successes and failures, so an arm that
+    was seldom called is still well seen.
+    """
+    tables = counts.successes, counts.trials - counts.successes
+    shares = sum(np.einsum("uc,c->u", x, 1 / np.maximum(x.sum(axis=0), 1)) for x in tables)
+    priority = shares / np.sum(shares) + 1 / len(counts.users)
+    tickets = np.random.default_rng(0).random(len(priority)) / priority
+    order = np.argpartition(tickets, size)
+    rows = np.sort(order[:size])
+    return rows, np.maximum(1, 1 / (priority[rows] * tickets[order[size]]))
+
+
+class _Terms(NamedTuple):
+    log_likelihood: PerUser
+    scores: Float[np.ndarray, "users shared"]
+    prior_precision: Point
+
+
+class Sample:
+    """`target` has each user's weight in its anchor. `strata` count whom it is to stand for."""
+
+    def __init__(self, target: ClassTarget) -> None:
+        assert target.local.data.anchor is not None
+        self._target, self._strata = target, target.strata().ravel()
+        self._weights = np.ravel(target.local.data.anchor.weight).astype(float)
+
+    def alone(self) -> ClassTarget:
+        """The posterior of these users, as if there were no others."""
+        zeros, users = np.zeros_like(self._weights), np.count_nonzero(self._weights)
+        return self._with(zeros, self._weights * users / self._weights.sum(), zeros)
+
+    def metric(self, shared: Arrays, strata: np.ndarray) -> tuple[Matrix, Point]:
+        _, scores, prior_precision = self._terms(shared)
+        return _information(scores, self._weights_for(strata)), prior_precision
+
+    def anchored(
+        self, shared: Arrays, gradient: Point, strata: np.ndarray, power: float
+    ) -> ClassTarget:
+        """Everyone's posterior, given the `gradient` of their log likelihood at this point.
+
+        The pulls are the nearest to their weights less 1 that give the sample that gradient.
+        """
+        log_likelihood, scores, prior_precision = self._terms(shared)
+        weights = self._weights_for(strata)
+        pulls = np.maximum(weights - 1, 0)
+        precision = _information(scores, weights) + np.diag(_RIDGE * prior_precision)
+        step = solve(precision, gradient - (weights - pulls) @ scores, assume_a="pos")
+        pulls -= weights * (scores @ step)
+        weights -= np.minimum(pulls, 0)  # the same slope, without a term that grows with the ratio
+        return self._with(log_likelihood, power * weights, power * np.maximum(pulls, 0))
+
+    def _weights_for(self, strata: np.ndarray) -> PerUser:
+        totals = np.bincount(self._strata, self._weights, STRATA)
+        return self._weights * (strata / np.maximum(totals, 1))[self._strata]
+
+    def _with(self, *fields: PerUser) -> ClassTarget:
+        shape = self._target.local.data.present.shape
+        parts: PyTree = machines.agreed([np.float32(x.reshape(shape)) for x in fields])
+        return self._target.with_anchor(Anchor(*parts))
+
+    def _terms(self, shared: Arrays) -> _Terms:
+        target = self._target
+        program = compiled(_terms, target, lambda: [jax.jit(_terms).lower(target, shared)])[0]
+        return _Terms._make(np.nan_to_num(np.asarray(x, float)) for x in program(target, shared))
+
+
+def _terms(target: ClassTarget, shared: Sites) -> tuple[Array, Array, Array]:
+    def visit(_: None, block: Block, __: None) -> tuple[tuple[Array, Array], None]:
+        return (target.user_log_likelihoods(shared, block), target.scores(shared, block)), None
+
+    (values, scores), _ = target.over_users(visit, None, None)
+    return values.ravel(), jnp.concatenate(scores), target.prior_precision(shared)
+
+
+def _information(scores: np.ndarray, weights: PerUser) -> Matrix:
+    weighted = scores * weights[:, None] ** 0.5
+    return weighted.T @ weighted

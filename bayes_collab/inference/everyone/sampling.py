@@ -1,0 +1,118 @@
+"""Draws about the peak of everyone's posterior, as narrow as can be shown to be sound."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from bayes_collab.inference.convergence import sample_briefly, sample_until_passed
+from bayes_collab.inference.everyone.climbing import Peak
+from bayes_collab.inference.everyone.peaks import Peaks
+from bayes_collab.inference.monitoring import Monitor
+from bayes_collab.inference.verdict import Verdict
+from bayes_collab.models.draws import Draws
+from bayes_collab.models.sites import Arrays, Position
+from bayes_collab.samplers.chain import WarmStart
+from bayes_collab.samplers.protocol import Sampler
+from bayes_collab.samplers.runner import Run
+
+_WARMUP_SHARE = 0.4  # the chains start in the bulk, and have only their steps to learn
+_CHECKED_DRAWS = 4
+# Below the first the draws are too narrow, and above the second too wide, here by twice in sds.
+_LEAST_MISFIT, _LARGEST_MISFIT = 0.7, 4.0
+
+
+def sample_everyone(
+    peaks: Peaks,
+    sampler: Sampler,
+    monitor: Monitor,
+    rng: np.random.Generator,
+    *,
+    warm: WarmStart | None,
+    starts: Sequence[Position],
+    progress: bool,
+) -> tuple[Draws, Verdict, WarmStart | None]:
+    """A mixture's spare archetypes can leave ridges too thin to sample. The draws are then widened,
+    by a power of the likelihood, at most until they are as wide as the sample's own posterior.
+    """
+    peak = peaks.highest(*_starts(peaks, sampler, rng, warm, starts, progress))
+    users = int(peaks.everyone.strata.sum(axis=0)[1:].sum())
+    least = min(1, len(peaks.users) / users)
+    sampler = replace(sampler, warmup=round(_WARMUP_SHARE * sampler.warmup))
+    # A peak that was still rising is not known well enough for the narrowest draws.
+    for power in dict.fromkeys([1.0] * peak.is_settled + [least**0.5, least]):
+        run = Run(
+            sampler,
+            peaks.target(peak.shared, peak.found, power),
+            peaks.layout,
+            rng,
+            calls=peaks.calls,
+            starts=peaks.starts(peak.shared, power, sampler.chains, rng),
+            progress=progress,
+        )
+        sample = sample_until_passed if power == least else sample_briefly
+        draws, verdict = sample(run, sampler.draws, monitor)
+        misfit = _misfit(peaks, peak, draws, power) if verdict.passed else np.nan
+        if _LEAST_MISFIT < misfit < _LARGEST_MISFIT:
+            break
+    verdict = replace(verdict, notes=(_note(peaks, users, power, misfit), *verdict.notes))
+    draws = draws._replace(anchor=peak.shared, power=power)
+    return draws, verdict, run.warm_start() if verdict.passed else None
+
+
+def _starts(
+    peaks: Peaks,
+    sampler: Sampler,
+    rng: np.random.Generator,
+    warm: WarmStart | None,
+    starts: Sequence[Position],
+    progress: bool,
+) -> tuple[list[Arrays], Arrays | None]:
+    """Where fresh chains on the sample alone get to, and where the last round ended.
+
+    Even a warm round has one fresh chain, so that an early, poor mode is not kept for good.
+    """
+
+    def ends(chains: int) -> list[Arrays]:
+        own, alone = replace(sampler, chains=chains), peaks.sample.alone()
+        run = Run(
+            own, alone, peaks.layout, rng, calls=peaks.calls, starts=starts, progress=progress
+        )
+        return [run.warm_start().of_chain(chain).shared for chain in range(chains)]
+
+    if warm is None:
+        return ends(sampler.chains), None
+    (fresh,), earlier = ends(1), warm.of_chain(0).shared
+    if {name: x.shape for name, x in fresh.items()} != {n: x.shape for n, x in earlier.items()}:
+        return [fresh, *ends(max(1, sampler.chains - 1))], None
+    return [fresh], {name: x.astype(fresh[name].dtype) for name, x in earlier.items()}
+
+
+def _misfit(peaks: Peaks, peak: Peak, draws: Draws, power: float) -> float:
+    """How far everyone's log likelihood falls from the peak, over how far the sample said."""
+    checked = np.linspace(0, np.prod(draws.shape) - 1, _CHECKED_DRAWS + 1).astype(int)[1:]
+    exact, claimed = 0.0, 0.0
+    for at in zip(*np.unravel_index(checked, draws.shape), strict=True):
+        found = peaks.everyone.at({name: x[at] for name, x in draws.shared.items()})
+        exact += power * (peak.found.log_likelihood - found.log_likelihood)
+        claimed -= draws.generated.log_likelihood[at]
+    # A small fall is lost in rounding, and does no harm.
+    slack = _CHECKED_DRAWS * (1 + power * peak.found.rounding)
+    return float((exact + slack) / (claimed + slack))
+
+
+def _note(peaks: Peaks, users: int, power: float, misfit: float) -> str:
+    note = (
+        f"Approximation: all {users:,} users set the peak of the shared parameters' posterior, "
+        f"and the chains explored that one mode through a weighted sample of {len(peaks.users):,}."
+    )
+    if power < 1:
+        note += (
+            f" The draws are as wide as if there were {power * users:,.0f} users, since narrower "
+            "ones could not be shown to be sound."
+        )
+    if np.isfinite(misfit):
+        note += (
+            f" At the draws, the exact likelihood fell {misfit:.1f} times as far as the sample's."
+        )
+    return note
