@@ -42,7 +42,7 @@ class Cases:
 
 @dataclass(frozen=True, kw_only=True)
 class NoGate(bc.Gate):
-    """One chain cannot be checked, and after a failed check a chain would start afresh."""
+    """Passes every fit unseen. One chain cannot be checked, and would start afresh each round."""
 
     def check(self, *_: object, **__: object) -> Verdict:
         return Verdict(passed=True)

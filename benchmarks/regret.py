@@ -1,6 +1,6 @@
 """Our defaults against every rival. Needs the `rivals` extra, unless --no-libraries is given.
 
-python -m benchmarks.regret DATA_FOLDER [--only table away textbook sample] [--quick]
+python -m benchmarks.regret DATA_FOLDER [--only table away textbook] [--quick]
 
 --quick swaps our default sampler and gate for one short chain and no gate, at a twentieth of the
 cost. It shows what the model and the exploration earn, and says nothing of convergence.
@@ -17,7 +17,16 @@ import pandas as pd
 import bayes_collab as bc
 from bayes_collab.evaluation import simulate
 from bayes_collab.reports.curves import plot_regret
-from benchmarks.common import IMAGES, REAL, mean_and_error, parser_for, per_seed, print_table, ratio
+from benchmarks.common import (
+    IMAGES,
+    REAL,
+    NoGate,
+    mean_and_error,
+    parser_for,
+    per_seed,
+    print_table,
+    ratio,
+)
 from benchmarks.rivals import LIBRARIES, RULES
 
 OURS = "bayes_collab"
@@ -28,13 +37,6 @@ AWAY = {
     "`calls`, 10,000 users": {"problems": "calls", "users": 10_000},
     "`calls`, 150 rounds": {"problems": "calls", "rounds": 150},
 }
-
-
-class NoGate(bc.Gate):
-    """Passes every fit unseen, since the gate's statistics cost more than a short chain does."""
-
-    def check(self, *_: object, **__: object) -> bc.Verdict:
-        return bc.Verdict(passed=True)
 
 
 QUICK = {"sampler": bc.Gibbs(chains=1, warmup=50, draws=24), "gate": NoGate()}

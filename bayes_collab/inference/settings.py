@@ -128,10 +128,12 @@ class FitSettings:
 
     def _needed_sample(self, observations: Observations) -> Any:
         """Infinite where no sample is to stand in for everyone."""
-        is_few = len(observations.users) < 2 * _LEAST_SAMPLE
-        if is_few or self.max_users is not None or not self.model.sums_out_users:
+        is_few = len(observations.users) <= self.model.most_exact_users
+        if is_few or self.max_users is not None:
             return np.inf
-        model = self.model.for_observations(observations)
+        if (summed := self.model.summed_out(observations)) is None:
+            return np.inf
+        model = summed.for_observations(observations)
         inputs = model.inputs(replace(observations, recent=None), observations.users[:1])
         sites = jax.eval_shape(lambda: trace_at(model, inputs, {}).position().shared)
         values = sum(site.size for site in sites.values())

@@ -63,6 +63,7 @@ class Model(Config):
 
     # Whether there are only shared sites, so that they can be fitted on a sample of the users.
     sums_out_users: ClassVar[bool] = False
+    most_exact_users: ClassVar[int] = 4096  # with more, a sample stands in for them, if one can
     # The shared sites whose first axis runs over archetypes, whose labels mean nothing.
     archetype_sites: ClassVar[tuple[str, ...]] = ()
     user_archetype_sites: ClassVar[tuple[str, ...]] = ()  # the same, of users x archetypes
@@ -190,6 +191,14 @@ class Model(Config):
 
     def conditionals(self) -> Conditionals | None:
         """What Gibbs needs. A model without them is sampled by NUTS."""
+        return None
+
+    def summed_out(self, observations: Observations) -> "Model | None":
+        """A ClassModel with the same posterior of the shared sites, if there is one."""
+        return None
+
+    def anchored_conditionals(self) -> Conditionals | None:
+        """Those of such a model where a sample stands in for everyone, and so counts mislead."""
         return None
 
     def rates(self, observations: Observations, draws: Draws) -> Rates:

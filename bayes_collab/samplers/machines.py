@@ -5,8 +5,10 @@ the processes. Every other leaf is the same on all of them.
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from threading import Event
 
 import jax
 import numpy as np
@@ -15,14 +17,22 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
 _AXIS = "users"
+_alone = Event()
 
 
 def count() -> int:
-    return jax.process_count()
+    """How many machines share each step of a chain."""
+    return 1 if _alone.is_set() else jax.process_count()
 
 
-def index() -> int:
-    return jax.process_index()
+@contextmanager
+def each_alone() -> Iterator[None]:
+    """Each machine runs whole chains of its own, which is quicker where a step is small."""
+    _alone.set()
+    try:
+        yield
+    finally:
+        _alone.clear()
 
 
 def cores() -> int:
@@ -71,24 +81,6 @@ def fetched(tree: PyTree) -> PyTree:
     if count() == 1:
         return jax.tree.map(np.asarray, tree)
     return multihost_utils.process_allgather(tree, tiled=True)
-
-
-def summed(values: np.ndarray) -> np.ndarray:
-    """Of every machine's array, to the last bit of its own precision."""
-    return _from_each(values).sum(axis=0)
-
-
-def agreed(tree: PyTree) -> PyTree:
-    """The first machine's NumPy arrays, where the others' might have been rounded otherwise."""
-    return jax.tree.map(lambda leaf: _from_each(np.asarray(leaf))[0], tree)
-
-
-def _from_each(values: np.ndarray) -> np.ndarray:
-    if count() == 1:
-        return values[None]
-    # As bytes, since JAX would round double precision to single.
-    gathered = multihost_utils.process_allgather(values.ravel().view(np.uint8))
-    return gathered.view(values.dtype).reshape(count(), *values.shape)
 
 
 def _mesh() -> Mesh:

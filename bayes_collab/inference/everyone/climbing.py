@@ -9,7 +9,7 @@ from scipy.linalg import cho_factor, cho_solve
 
 from bayes_collab.inference.everyone.passes import Pass, Point
 from bayes_collab.models.sites import Arrays, flattened, unflattened
-from bayes_collab.samplers import machines
+from bayes_collab.samplers import exchange
 
 _MOST_PASSES = 100
 _PASSES_A_METRIC = 5
@@ -64,8 +64,8 @@ def climbed(density: Callable[[Arrays], Pass], metric: Metric, start: Arrays, us
         else:
             damping, length = max(1, 3 * damping), length / 2
         gains.append(gain if gain > 0 else 0)
-        is_settled = bool(machines.agreed(np.array(_is_settled(gains, step @ slope, len(point)))))
-    return Peak(*machines.agreed((unflattened(point, start), found)), is_settled)
+        is_settled = bool(exchange.agreed(np.array(_is_settled(gains, step @ slope, len(point)))))
+    return Peak(*exchange.agreed((unflattened(point, start), found)), is_settled)
 
 
 def _is_settled(gains: list[float], rise: float, values: int) -> bool:

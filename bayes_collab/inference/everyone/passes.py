@@ -16,7 +16,7 @@ from bayes_collab.models.classes.model import ClassModel
 from bayes_collab.models.classes.target import STRATA, ClassTarget
 from bayes_collab.models.sites import Arrays, Sites, flattened
 from bayes_collab.models.target import Block
-from bayes_collab.samplers import machines
+from bayes_collab.samplers import exchange, machines
 from bayes_collab.samplers.compiling import compiled
 
 PART_USERS = 16_384
@@ -52,7 +52,7 @@ class Everyone:
 
     def __init__(self, model: ClassModel, observations: Observations, progress: bool) -> None:
         users = len(observations.users)
-        size = min(PART_USERS, -(-users // machines.count()))
+        size = min(PART_USERS, -(-users // jax.process_count()))
         order, layout = np.random.default_rng(0).permutation(users), Layout.of(size)
         self.parts = -(-users // size)
         self.strata = np.zeros((self.parts, STRATA))
@@ -64,18 +64,18 @@ class Everyone:
             bar.update(len(rows))
             return jax.device_put(part)
 
-        own = range(machines.index(), self.parts, machines.count())
-        total = users // machines.count()
+        own = range(jax.process_index(), self.parts, jax.process_count())
+        total = users // jax.process_count()
         with tqdm(desc="indexing", total=total, unit="user", disable=not progress, delay=1) as bar:
             # The first traces the model, which must not happen on two threads at once.
             parts = [*map(build, own[:1]), *_on_all_cores(build, own[1:])]
         self._own = dict(zip(own, parts, strict=True))
-        self.strata = machines.summed(self.strata)
+        self.strata = exchange.summed(self.strata)
         self._programs: dict[int, Callable[..., tuple]] = {}
 
     def at(self, shared: Arrays, parts: int | None = None) -> Pass:
         """Over everyone, or over only the first `parts`."""
-        parts, shared = parts or self.parts, machines.agreed(shared)
+        parts, shared = parts or self.parts, exchange.agreed(shared)
         self._programs = self._programs or {n: _program(x, shared) for n, x in self._own.items()}
 
         def visit(number: int) -> tuple:
@@ -89,7 +89,7 @@ class Everyone:
         ):
             totals[0] += np.column_stack([values, gradients]).sum(axis=0, dtype=float)
             totals[1] += (number == 0) * np.append(*prior)
-        likelihood, prior = machines.summed(totals)
+        likelihood, prior = exchange.summed(totals)
         return Pass(likelihood[0], likelihood[1:], prior[0], prior[1:])
 
 

@@ -17,7 +17,6 @@ from bayes_collab.models.classes.target import ClassTarget
 from bayes_collab.models.protocol import Model
 from bayes_collab.models.sites import Arrays, Position, flattened, unflattened
 from bayes_collab.models.target import Cells
-from bayes_collab.samplers import machines
 
 _SCOUTED_PARTS = 2  # on which a fresh start is climbed, before it meets everyone
 _DISPERSAL = 1.5  # of the chains' starts, in posterior sds
@@ -29,12 +28,13 @@ class Peaks:
     def __init__(
         self, model: Model, observations: Observations, size: int, cells: Cells, progress: bool
     ) -> None:
-        assert isinstance(model, ClassModel)
+        summed = model.summed_out(observations)
+        assert isinstance(summed, ClassModel)
         rows, weights = drawn(observations.table, size)
-        self.users, self.layout = observations.users[rows], Layout.of(size, machines.count())
+        self.users, self.layout = observations.users[rows], Layout.of(size)
         self.calls = int(observations.trials[rows].sum())  # the sample's
-        self.sample = Sample(model.target(observations, self.users, self.layout, cells, weights))
-        self.everyone, self._progress = Everyone(model, observations, progress), progress
+        self.sample = Sample(summed.target(observations, self.users, self.layout, cells, weights))
+        self.everyone, self._progress = Everyone(summed, observations, progress), progress
 
     def highest(self, fresh: Sequence[Arrays], earlier: Arrays | None) -> Peak:
         """The best that is found from draws on the sample alone, and from the last round's."""
@@ -58,8 +58,7 @@ class Peaks:
         stiffness = np.sqrt(1 + power * self._strata.sum())
         root = np.linalg.cholesky(information + np.diag(stiffness * prior))
         shifts = solve_triangular(root.T, rng.normal(0, _DISPERSAL, (len(root), chains))).T
-        points = machines.agreed(flattened(shared) + shifts)
-        return [Position(unflattened(point, shared), {}) for point in points]
+        return [Position(unflattened(flattened(shared) + x, shared), {}) for x in shifts]
 
     @cached_property
     def _strata(self) -> np.ndarray:

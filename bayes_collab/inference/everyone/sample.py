@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
-from scipy.linalg import solve
+from scipy.linalg import cho_factor, cho_solve
 
 from bayes_collab.data.counts import Counts
 from bayes_collab.inference.everyone.climbing import Matrix
@@ -15,10 +15,10 @@ from bayes_collab.models.anchor import Anchor
 from bayes_collab.models.classes.target import STRATA, ClassTarget
 from bayes_collab.models.sites import Arrays, Sites
 from bayes_collab.models.target import Block
-from bayes_collab.samplers import machines
 from bayes_collab.samplers.compiling import compiled
 
-_RIDGE = 0.1  # of the prior's precision, where the sample's scores are solved for
+# Relative to each site's own information, which is tiny where a rate is pressed against 0 or 1.
+_RIDGE = 1e-4
 
 PerUser = Float[np.ndarray, " users"]
 
@@ -68,11 +68,11 @@ class Sample:
 
         The pulls are the nearest to their weights less 1 that give the sample that gradient.
         """
-        log_likelihood, scores, prior_precision = self._terms(shared)
-        weights = self._weights_for(strata)
+        (log_likelihood, scores, _), weights = self._terms(shared), self._weights_for(strata)
         pulls = np.maximum(weights - 1, 0)
-        precision = _information(scores, weights) + np.diag(_RIDGE * prior_precision)
-        step = solve(precision, gradient - (weights - pulls) @ scores, assume_a="pos")
+        information = _information(scores, weights)
+        factor = cho_factor(information + np.diag(_RIDGE * np.diag(information) + 1e-12))
+        step = cho_solve(factor, gradient - (weights - pulls) @ scores)
         pulls -= weights * (scores @ step)
         weights -= np.minimum(pulls, 0)  # the same slope, without a term that grows with the ratio
         return self._with(log_likelihood, power * weights, power * np.maximum(pulls, 0))
@@ -83,7 +83,7 @@ class Sample:
 
     def _with(self, *fields: PerUser) -> ClassTarget:
         shape = self._target.local.data.present.shape
-        parts: PyTree = machines.agreed([np.float32(x.reshape(shape)) for x in fields])
+        parts: PyTree = [np.float32(x.reshape(shape)) for x in fields]
         return self._target.with_anchor(Anchor(*parts))
 
     def _terms(self, shared: Arrays) -> _Terms:

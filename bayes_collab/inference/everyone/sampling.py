@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import jax
 import numpy as np
 
 from bayes_collab.inference.convergence import sample_briefly, sample_until_passed
@@ -12,16 +13,17 @@ from bayes_collab.inference.monitoring import Monitor
 from bayes_collab.inference.verdict import Verdict
 from bayes_collab.models.draws import Draws
 from bayes_collab.models.sites import Arrays, Position
+from bayes_collab.samplers import exchange, machines
 from bayes_collab.samplers.chain import WarmStart
 from bayes_collab.samplers.protocol import Sampler
 from bayes_collab.samplers.runner import Run
 
 _WARMUP_SHARE = 0.4  # the chains start in the bulk, and have only their steps to learn
 _CHECKED_DRAWS = 4
-# Below the first the draws are too narrow, and above the second too wide, here by twice in sds.
-_LEAST_MISFIT, _LARGEST_MISFIT = 0.7, 4.0
+_LEAST_MISFIT = 0.7  # below it, the draws are too narrow by more than 15%
 
 
+@machines.each_alone()
 def sample_everyone(
     peaks: Peaks,
     sampler: Sampler,
@@ -52,8 +54,9 @@ def sample_everyone(
         )
         sample = sample_until_passed if power == least else sample_briefly
         draws, verdict = sample(run, sampler.draws, monitor)
-        misfit = _misfit(peaks, peak, draws, power) if verdict.passed else np.nan
-        if _LEAST_MISFIT < misfit < _LARGEST_MISFIT:
+        misfit = _misfit(peaks, peak, draws, power) if exchange.agreed(verdict.passed) else np.nan
+        # Draws that are too wide already are widened only if they fall further than wider ones.
+        if _LEAST_MISFIT < misfit < max(2, least**-0.5):
             break
     verdict = replace(verdict, notes=(_note(peaks, users, power, misfit), *verdict.notes))
     draws = draws._replace(anchor=peak.shared, power=power)
@@ -80,12 +83,14 @@ def _starts(
         )
         return [run.warm_start().of_chain(chain).shared for chain in range(chains)]
 
-    if warm is None:
-        return ends(sampler.chains), None
-    (fresh,), earlier = ends(1), warm.of_chain(0).shared
-    if {name: x.shape for name, x in fresh.items()} != {n: x.shape for n, x in earlier.items()}:
-        return [fresh, *ends(max(1, sampler.chains - 1))], None
-    return [fresh], {name: x.astype(fresh[name].dtype) for name, x in earlier.items()}
+    fresh, earlier = ends(1 if warm else sampler.chains), warm.of_chain(0).shared if warm else {}
+    is_warm = jax.tree.map(np.shape, earlier) == jax.tree.map(np.shape, fresh[0])
+    if not exchange.summed(np.array(int(not is_warm))):
+        return exchange.agreed(
+            (fresh, {n: x.astype(fresh[0][n].dtype) for n, x in earlier.items()})
+        )
+    more = sampler.chains - len(fresh)
+    return exchange.agreed(fresh + (ends(more) if more else [])), None
 
 
 def _misfit(peaks: Peaks, peak: Peak, draws: Draws, power: float) -> float:
@@ -98,7 +103,7 @@ def _misfit(peaks: Peaks, peak: Peak, draws: Draws, power: float) -> float:
         claimed -= draws.generated.log_likelihood[at]
     # A small fall is lost in rounding, and does no harm.
     slack = _CHECKED_DRAWS * (1 + power * peak.found.rounding)
-    return float((exact + slack) / (claimed + slack))
+    return float(exchange.agreed(np.float64((exact + slack) / (claimed + slack))))
 
 
 def _note(peaks: Peaks, users: int, power: float, misfit: float) -> str:
@@ -113,6 +118,7 @@ def _note(peaks: Peaks, users: int, power: float, misfit: float) -> str:
         )
     if np.isfinite(misfit):
         note += (
-            f" At the draws, the exact likelihood fell {misfit:.1f} times as far as the sample's."
+            f" At the draws, the exact likelihood fell {misfit:.1f} times as far as the sample's. "
+            "Above 1, the draws are too wide."
         )
     return note

@@ -5,6 +5,7 @@ exactly from a draw of those sites.
 """
 
 from dataclasses import replace
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -21,9 +22,11 @@ from bayes_collab.models.anchor import Anchor
 from bayes_collab.models.archetypes import Archetypes
 from bayes_collab.models.blocks import Layout
 from bayes_collab.models.classes.archetypes import ClassArchetypes
+from bayes_collab.models.classes.conditionals import OneBlock
 from bayes_collab.models.classes.likelihood import Classes, ClassPulls
 from bayes_collab.models.classes.rates import ClassRates
 from bayes_collab.models.classes.target import ClassTarget
+from bayes_collab.models.conditionals import Conditionals
 from bayes_collab.models.covariates import Design
 from bayes_collab.models.draws import Draws
 from bayes_collab.models.protocol import CountTable, Model
@@ -45,6 +48,7 @@ class ClassModel(Model):
         # A parent's conditionals would sample the parent's posterior.
         if "classes" in vars(cls) and "conditionals" not in vars(cls):
             cls.conditionals = Model.conditionals  # type: ignore[method-assign]
+            cls.anchored_conditionals = ClassModel.anchored_conditionals  # type: ignore[method-assign]
 
     def __call__(
         self,
@@ -82,6 +86,12 @@ class ClassModel(Model):
         model = self.for_observations(observations)
         target = ClassTarget.of(model, self.inputs(observations, users), layout, cells)
         return target if weights is None else target.with_anchor(Anchor.of(layout.split(weights)))
+
+    def summed_out(self, observations: Observations) -> Self:
+        return self
+
+    def anchored_conditionals(self) -> Conditionals:
+        return self._with_effects(OneBlock())
 
     def part(
         self,

@@ -155,6 +155,9 @@ class HierarchicalMixture(ClassModel):
     def conditionals(self) -> Conditionals:
         return self._with_effects(HierarchicalConditionals(self._log_normal("routine_spread")))
 
+    def anchored_conditionals(self) -> Conditionals:
+        return self.conditionals()
+
     @property
     def _xp(self) -> ModuleType:
         """NumPy keeps constants out of the compiled code, but cannot take JAX's tracers."""

@@ -8,16 +8,16 @@ from bayes_collab.models.archetypes import (
     Archetypes,
     Memberships,
     Profiles,
+    RatesT,
     Shares,
     relabelled,
 )
-from bayes_collab.models.drawn_rates import DrawnRates
 from bayes_collab.models.rates import DrawNumbers
 
 _SHARE_USERS = 1024
 
 
-class BlendedArchetypes(Archetypes[DrawnRates]):
+class BlendedArchetypes(Archetypes[RatesT]):
     are_blends = True
 
     def profiles(self) -> Profiles:

@@ -8,22 +8,27 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from jaxtyping import ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from bayes_collab.data.covariates import Covariates
 from bayes_collab.data.observations import Observations
 from bayes_collab.errors import InputError
+from bayes_collab.models.archetypes import Archetypes
 from bayes_collab.models.conditionals import Conditionals
 from bayes_collab.models.covariates import Design
 from bayes_collab.models.distributions import NegativeLogBeta, Pulls
 from bayes_collab.models.draws import Draws
 from bayes_collab.models.low_rank.archetypes import BlendedArchetypes
 from bayes_collab.models.low_rank.conditionals import LowRankConditionals, stretch
+from bayes_collab.models.low_rank.quadrature import degree_for
+from bayes_collab.models.low_rank.summed import SummedArchetypes, SummedBlends
 from bayes_collab.models.priors import PriorByArm, PriorValues, Rank, prior_by
 from bayes_collab.models.protocol import CountTable, Model
+from bayes_collab.models.rates import Rates
 from bayes_collab.models.sites import SOFTPLUS, USER_PLATE
 
 LINKS = {"exp": lambda v: jnp.exp(-v), "sigmoid": jax.nn.sigmoid}
+_COVERED_SHARE = 0.99  # of the users, whose number of calls the rule is chosen for
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,7 @@ class LowRankMixture(Model):
     beta: PriorByArm = 1.0
     link: Literal["exp", "sigmoid"] = "exp"
 
+    most_exact_users = 16_384
     user_archetype_sites = ("u", "U")
     archetype_sites = ("v", "V", "archetype_effect_z")
 
@@ -77,14 +83,8 @@ class LowRankMixture(Model):
     ) -> None:
         users, arms = np.shape(trials)
         lam = self.hyperparameters["lam"] if lam is None else lam
-        alpha, beta = self.hyperparameters["alpha"], self.hyperparameters["beta"]
         u_prior = dist.Exponential(lam).expand((users, self.rank)).to_event(1)
-        v_prior = dist.Exponential(alpha) if self._is_exponential else NegativeLogBeta(alpha, beta)
-
-        with numpyro.plate("archetype", self.rank, dim=-2), numpyro.plate("arm", arms, dim=-1):
-            v = numpyro.sample("v", v_prior, infer={**SOFTPLUS})
-            V = numpyro.deterministic("V", LINKS[self.link](v))
-        offsets = self.sample_offsets(covariates)
+        V, offsets = self.sample_archetypes(arms), self.sample_offsets(covariates)
 
         with numpyro.plate(USER_PLATE, users):
             u = numpyro.sample("u", u_prior, infer={**SOFTPLUS})
@@ -93,6 +93,23 @@ class LowRankMixture(Model):
             U = numpyro.deterministic("U", jax.nn.softmax(u, axis=-1))
             theta = numpyro.deterministic("theta", U @ V)
             numpyro.sample("successes", Pulls(trials, theta).to_event(1), obs=successes)
+
+    def sample_archetypes(self, arms: int) -> Float[Array, "rank arms"]:
+        alpha, beta = self.hyperparameters["alpha"], self.hyperparameters["beta"]
+        v_prior = dist.Exponential(alpha) if self._is_exponential else NegativeLogBeta(alpha, beta)
+        with numpyro.plate("archetype", self.rank, dim=-2), numpyro.plate("arm", arms, dim=-1):
+            v = numpyro.sample("v", v_prior, infer={**SOFTPLUS})
+            return numpyro.deterministic("V", LINKS[self.link](v))
+
+    def summed_out(self, observations: Observations) -> SummedBlends | None:
+        """Where one rule of a fair size suits all the users."""
+        if self.lam_is_per_user or observations.covariates is not None:
+            return None
+        calls = np.quantile(np.einsum("uc->u", observations.trials), _COVERED_SHARE)
+        if (degree := degree_for(self.rank, calls)) is None:
+            return None
+        lam = np.broadcast_to(self.hyperparameters["lam"], (1, self.rank))[0]
+        return SummedBlends(self.for_observations(observations), tuple(lam.tolist()), degree)
 
     @property
     def _is_exponential(self) -> bool:
@@ -114,5 +131,12 @@ class LowRankMixture(Model):
         own = LowRankConditionals(prior["lam"], prior["alpha"], prior["beta"], LINKS[self.link])
         return self._with_effects(own)
 
-    def archetypes(self, observations: Observations, draws: Draws) -> BlendedArchetypes:
+    def rates(self, observations: Observations, draws: Draws) -> Rates:
+        if draws.anchor and (summed := self.summed_out(observations)):
+            return summed.rates(observations, draws)
+        return super().rates(observations, draws)
+
+    def archetypes(self, observations: Observations, draws: Draws) -> Archetypes:
+        if draws.anchor and (summed := self.summed_out(observations)):
+            return SummedArchetypes(summed.rates(observations, draws), draws.generated.shared)
         return BlendedArchetypes(self._drawn_rates(observations, draws), draws.generated.shared)

@@ -35,10 +35,10 @@ class Gibbs(Sampler):
         _conditionals(model)
 
     def can_temper(self, model: Model) -> bool:
-        return _conditionals(model).can_temper
+        return (conditionals := model.conditionals()) is not None and conditionals.can_temper
 
     def kernel(self, target: Target[Model]) -> Kernel:
-        conditionals = _conditionals(target.model)
+        conditionals = _conditionals(target.model, target.is_anchored)
 
         def step(key: PRNGKeyArray, state: State, rate: Scalar) -> tuple[State, Statistics]:
             move = partial(hamiltonian_move, rate=rate)
@@ -56,8 +56,8 @@ class Gibbs(Sampler):
         )
 
 
-def _conditionals(model: Model) -> Conditionals:
-    conditionals = model.conditionals()
+def _conditionals(model: Model, is_anchored: bool = False) -> Conditionals:
+    conditionals = model.anchored_conditionals() if is_anchored else model.conditionals()
     if conditionals is None:
         raise InputError(
             f"Gibbs needs a model's conditionals, and {model!r} has none. Use NUTS() or SGLD()"
