@@ -36,7 +36,7 @@ def extended(
     settings, (chains, length) = fit.settings, fit.draws.shape
     draws = draws or length
     cells = cells_named(fit.monitored, fit.table.arms)
-    target, layout, calls = _posterior(fit, cells, progress)
+    target, layout, calls = _posterior(fit, cells)
     run = Run(
         replace(settings.sampler, chains=chains),
         target,
@@ -61,11 +61,11 @@ def extended(
     )
 
 
-def _posterior(fit: Fit, cells: Cells, progress: bool) -> tuple[Target, Layout, int]:
+def _posterior(fit: Fit, cells: Cells) -> tuple[Target, Layout, int]:
     """The target that the fit sampled, its layout, and the number of calls in it."""
     settings, observations, anchor = fit.settings, fit.observations, fit.draws.anchor
     if anchor is not None and (size := settings.sample_size(observations)):
-        peaks = Peaks(settings.model, observations, size, cells, progress)
+        peaks = Peaks(settings.model, observations, size, cells)
         target = peaks.target(anchor, peaks.everyone.at(anchor), fit.draws.power)
         return target, peaks.layout, peaks.calls
     fitted = settings.fitted_users(observations)

@@ -1,6 +1,7 @@
 """From counts to a posterior that has been through the gate."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -27,6 +28,7 @@ from bayes_collab.models.draws import Draws
 from bayes_collab.models.regression.target import RegressionTarget, Sums
 from bayes_collab.models.sites import Position
 from bayes_collab.models.tracing import NumPyroModel, unconstrain
+from bayes_collab.progress import shown
 from bayes_collab.samplers import machines
 from bayes_collab.samplers.chain import WarmStart
 from bayes_collab.samplers.protocol import Sampler
@@ -120,7 +122,8 @@ def fit_counts(
         return Posterior(Fit.of_prior(settings, observations, rng), verdict), None
 
     if size := settings.sample_size(observations):
-        return _fit_everyone(settings, observations, size, rng, warm, init, progress)
+        with shown() if progress else nullcontext():
+            return _fit_everyone(settings, observations, size, rng, warm, init, progress)
 
     fitted = settings.fitted_users(observations)
     layout = Layout.of(len(fitted.users), machines.count())
@@ -162,7 +165,7 @@ def _fit_everyone(
 ) -> tuple[Posterior, WarmStart | None]:
     cells = monitored_cells((size, len(observations.table.arms)), rng)
     monitor = Monitor.of(settings, observations.table.arms, cells)
-    peaks = Peaks(settings.model, observations, size, cells, progress)
+    peaks = Peaks(settings.model, observations, size, cells)
     starts = [] if init is None else _starts(init, settings, observations, peaks.users)
     draws, verdict, ended = sample_everyone(
         peaks, settings.sampler, monitor, rng, warm=warm, starts=starts, progress=progress

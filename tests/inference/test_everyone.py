@@ -85,7 +85,7 @@ def test_a_saved_fit_goes_on_with_the_same_posterior(pooled, tmp_path):
 
 def test_a_later_round_follows_the_new_calls():
     first = alike()
-    later = counted(np.tile(ROWS[1], (60_000, 1)), first.trials, seed=2)
+    later = counted(np.tile(ROWS[0], (60_000, 1)), 3 * first.trials, seed=2)
     policy = bc.ThompsonSampling(range(4), model=POOLED, sampler=bc.Gibbs(draws=400))
     for counts in (first, later):
         policy.update(counts)
@@ -118,7 +118,7 @@ def test_a_priority_sample_stands_for_everyone_and_sees_a_rare_arm():
 def test_a_pass_is_the_declared_likelihood(monkeypatch):
     monkeypatch.setattr(passes, "PART_USERS", 128)
     model, observations = bc.HierarchicalMixture(2), Observations.of(counted(ROWS[[0, 1] * 150]))
-    shared, everyone = a_point(model, observations), passes.Everyone(model, observations, False)
+    shared, everyone = a_point(model, observations), passes.Everyone(model, observations)
 
     def by_scipy(point):
         classes = trace_at(model.classes, {"arms": 4}, unflattened(point, shared)).result
@@ -137,7 +137,7 @@ def test_a_pass_is_the_declared_likelihood(monkeypatch):
 
 def test_an_anchored_sample_has_everyones_slope_and_ignores_labels():
     model, observations = bc.ClusterMixture(2), Observations.of(counted(ROWS[[0, 1] * 4000]))
-    peaks, shared = Peaks(model, observations, 2048, NO_CELLS, False), a_point(model, observations)
+    peaks, shared = Peaks(model, observations, 2048, NO_CELLS), a_point(model, observations)
     found = peaks.everyone.at(shared)
     density = jax.jit(peaks.target(shared, found, 1).value_and_grad)
     value, gradient = density(Position(shared, {}))

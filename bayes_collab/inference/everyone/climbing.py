@@ -11,7 +11,7 @@ from bayes_collab.inference.everyone.passes import Pass, Point
 from bayes_collab.models.sites import Arrays, flattened, unflattened
 from bayes_collab.samplers import exchange
 
-_MOST_PASSES = 100
+MOST_PASSES = 100
 _PASSES_A_METRIC = 5
 _REMEMBERED_STEPS = 30
 _LONGEST_STEP = 0.5  # for any site, in prior sds
@@ -45,7 +45,7 @@ def climbed(density: Callable[[Arrays], Pass], metric: Metric, start: Arrays, us
     history: list[tuple[Point, Point]] = []
     gains: list[float] = []
     damping, length, is_settled = users**0.5, 1.0, False  # what the scores miss of the curvature
-    while len(gains) < _MOST_PASSES and not is_settled:
+    while len(gains) < MOST_PASSES and not is_settled:
         if len(gains) % _PASSES_A_METRIC == _PASSES_A_METRIC - 1:
             information = metric(unflattened(point, start))[0]
         factor = cho_factor(information + np.diag((2 + damping) * spring))

@@ -1,30 +1,28 @@
 """The exact log posterior of a model whose users sum out, by passes over all of them."""
 
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, Scalar
-from tqdm import tqdm
 
+from bayes_collab.cores import in_order
 from bayes_collab.data.observations import Observations
 from bayes_collab.models.blocks import Layout
 from bayes_collab.models.classes.model import ClassModel
 from bayes_collab.models.classes.target import STRATA, ClassTarget
 from bayes_collab.models.sites import Arrays, Sites, flattened
 from bayes_collab.models.target import Block
-from bayes_collab.samplers import exchange, machines
+from bayes_collab.progress import stage
+from bayes_collab.samplers import exchange
 from bayes_collab.samplers.compiling import compiled
 
 PART_USERS = 16_384
 _ROUNDING = 4e-6  # users share the errors in a table of logarithms, so those do not average out
 
 Point = Float[np.ndarray, " shared"]
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class Pass(NamedTuple):
@@ -50,7 +48,7 @@ class Everyone:
         strata: Parts x strata: how many users each part has in each of `ClassTarget.strata`.
     """
 
-    def __init__(self, model: ClassModel, observations: Observations, progress: bool) -> None:
+    def __init__(self, model: ClassModel, observations: Observations) -> None:
         users = len(observations.users)
         size = min(PART_USERS, -(-users // jax.process_count()))
         order, layout = np.random.default_rng(0).permutation(users), Layout.of(size)
@@ -59,17 +57,18 @@ class Everyone:
 
         def build(number: int) -> ClassTarget:
             rows = np.sort(order[number * size : (number + 1) * size])
-            part = model.part(observations, rows, layout, is_first=number == 0)
+            part = model.part(
+                observations, rows, layout._replace(users=len(rows)), is_first=number == 0
+            )
             self.strata[number] = np.bincount(part.strata().ravel(), minlength=STRATA)
-            bar.update(len(rows))
             return jax.device_put(part)
 
         own = range(jax.process_index(), self.parts, jax.process_count())
-        total = users // jax.process_count()
-        with tqdm(desc="indexing", total=total, unit="user", disable=not progress, delay=1) as bar:
-            # The first traces the model, which must not happen on two threads at once.
-            parts = [*map(build, own[:1]), *_on_all_cores(build, own[1:])]
-        self._own = dict(zip(own, parts, strict=True))
+        self._own = {}
+        with stage("indexing", len(own), "part") as bar:
+            for number, part in zip(own, in_order(build, own), strict=True):
+                self._own[number] = part
+                bar.update()
         self.strata = exchange.summed(self.strata)
         self._programs: dict[int, Callable[..., tuple]] = {}
 
@@ -85,7 +84,7 @@ class Everyone:
         totals = np.zeros((2, 1 + len(flattened(shared))))
         numbers = [number for number in self._own if number < parts]
         for number, (values, gradients, prior) in zip(
-            numbers, _on_all_cores(visit, numbers), strict=True
+            numbers, in_order(visit, numbers), strict=True
         ):
             totals[0] += np.column_stack([values, gradients]).sum(axis=0, dtype=float)
             totals[1] += (number == 0) * np.append(*prior)
@@ -106,8 +105,3 @@ def _by_block(part: ClassTarget, shared: Sites) -> tuple[Array, Array, tuple[Sca
 
     log_prior, by_prior = jax.value_and_grad(part.log_prior)(shared)
     return *part.over_users(visit, None, None)[0], (log_prior, ravel_pytree(by_prior)[0])
-
-
-def _on_all_cores(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    with ThreadPoolExecutor(machines.cores()) as pool:
-        return list(pool.map(work, items))

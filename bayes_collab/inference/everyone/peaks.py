@@ -5,10 +5,9 @@ from functools import cached_property
 
 import numpy as np
 from scipy.linalg import solve_triangular
-from tqdm import tqdm
 
 from bayes_collab.data.observations import Observations
-from bayes_collab.inference.everyone.climbing import Peak, climbed
+from bayes_collab.inference.everyone.climbing import MOST_PASSES, Peak, climbed
 from bayes_collab.inference.everyone.passes import Everyone, Pass
 from bayes_collab.inference.everyone.sample import Sample, drawn
 from bayes_collab.models.blocks import Layout
@@ -17,6 +16,7 @@ from bayes_collab.models.classes.target import ClassTarget
 from bayes_collab.models.protocol import Model
 from bayes_collab.models.sites import Arrays, Position, flattened, unflattened
 from bayes_collab.models.target import Cells
+from bayes_collab.progress import stage
 
 _SCOUTED_PARTS = 2  # on which a fresh start is climbed, before it meets everyone
 _DISPERSAL = 1.5  # of the chains' starts, in posterior sds
@@ -25,16 +25,14 @@ _DISPERSAL = 1.5  # of the chains' starts, in posterior sds
 class Peaks:
     """Of one model and log. `cells` are by row of the sample, which has `size` users."""
 
-    def __init__(
-        self, model: Model, observations: Observations, size: int, cells: Cells, progress: bool
-    ) -> None:
+    def __init__(self, model: Model, observations: Observations, size: int, cells: Cells) -> None:
         summed = model.summed_out(observations)
         assert isinstance(summed, ClassModel)
         rows, weights = drawn(observations.table, size)
         self.users, self.layout = observations.users[rows], Layout.of(size)
         self.calls = int(observations.trials[rows].sum())  # the sample's
         self.sample = Sample(summed.target(observations, self.users, self.layout, cells, weights))
-        self.everyone, self._progress = Everyone(summed, observations, progress), progress
+        self.everyone = Everyone(summed, observations)
 
     def highest(self, fresh: Sequence[Arrays], earlier: Arrays | None) -> Peak:
         """The best that is found from draws on the sample alone, and from the last round's."""
@@ -66,7 +64,7 @@ class Peaks:
 
     def _climbed(self, start: Arrays, parts: int) -> Peak:
         strata = self.everyone.strata[:parts].sum(axis=0)
-        with tqdm(desc="climbing", unit="pass", disable=not self._progress, delay=1) as bar:
+        with stage("climbing", MOST_PASSES + 1, "pass") as bar:
 
             def density(shared: Arrays) -> Pass:
                 bar.update()
