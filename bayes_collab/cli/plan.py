@@ -24,7 +24,7 @@ from bayes_collab.policies.registry import POLICIES
 if TYPE_CHECKING:
     from bayes_collab.samplers.joining import ProcessGroup
 
-_GROUP_OPTIONS = ("coordinator", "processes", "process_id", "listen")
+_GROUP_OPTIONS = ("coordinator", "processes", "process_id", "listen", "own_users")
 
 
 @click.command()
@@ -120,6 +120,11 @@ _GROUP_OPTIONS = ("coordinator", "processes", "process_id", "listen")
 @click.option("--processes", type=int, help="On several machines: how many there are.")
 @click.option("--process-id", type=int, help="On several machines: which this is, from 0.")
 @click.option("--listen", metavar="HOST", help="On several machines: this one's own address.")
+@click.option(
+    "--own-users",
+    is_flag=True,
+    help="On several machines: each has its own users, logs, state, limits and plan.",
+)
 @fit_options
 @log_options
 @unattended
@@ -206,7 +211,7 @@ def _covariates(text: str) -> dict[str, bool]:
 
 
 def _process_group(given: Keywords) -> "ProcessGroup | None":
-    if all(value is None for value in given.values()):
+    if all(value is None or value is False for value in given.values()):
         return None
     if None in (given["coordinator"], given["processes"], given["process_id"]):
         raise InputError("several machines need all of --coordinator, --processes and --process-id")

@@ -39,6 +39,7 @@ class Observations:
     goal: str = "pickup"
     recent: RecentCalls | None = None  # some of the same calls, for a model of dated calls
     covariates: Covariates | None = None  # by id, and so of newcomers too
+    period: tuple[int, int] | None = None  # the minutes fitted on, where other machines had a say
 
     @classmethod
     def of(

@@ -33,6 +33,8 @@ def extended(
         return fit, verdict
     if not fit.is_finite:
         raise InputError("these chains have draws that are not finite, so they cannot go on")
+    if fit.draws.users > len(fit.table.users):
+        raise InputError("other machines held some of this fit's users, so it cannot go on here")
     settings, (chains, length) = fit.settings, fit.draws.shape
     draws = draws or length
     cells = cells_named(fit.monitored, fit.table.arms)
@@ -54,7 +56,7 @@ def extended(
     latest = monitor.judge(kept)
     if not latest.passed and (alone := monitor.judge(added)).passed:
         kept, latest = added, alone
-    kept = kept._replace(anchor=fit.draws.anchor, power=fit.draws.power)
+    kept = kept._replace(anchor=fit.draws.anchor, users=fit.draws.users, power=fit.draws.power)
     notes = tuple(dict.fromkeys(latest.notes + verdict.notes + ((change,) if change else ())))
     return replace(fit, draws=kept, monitored=monitor.quantities(kept)), replace(
         latest, notes=notes
@@ -64,8 +66,8 @@ def extended(
 def _posterior(fit: Fit, cells: Cells) -> tuple[Target, Layout, int]:
     """The target that the fit sampled, its layout, and the number of calls in it."""
     settings, observations, anchor = fit.settings, fit.observations, fit.draws.anchor
-    if anchor is not None and (size := settings.sample_size(observations)):
-        peaks = Peaks(settings.model, observations, size, cells)
+    if anchor and (size := settings.sample_size(observations)):
+        peaks = Peaks(settings.model, observations, size, lambda _: cells)
         target = peaks.target(anchor, peaks.everyone.at(anchor), fit.draws.power)
         return target, peaks.layout, peaks.calls
     fitted = settings.fitted_users(observations)

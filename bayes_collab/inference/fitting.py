@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -163,14 +164,14 @@ def _fit_everyone(
     init: StartingValues | None,
     progress: bool,
 ) -> tuple[Posterior, WarmStart | None]:
-    cells = monitored_cells((size, len(observations.table.arms)), rng)
-    monitor = Monitor.of(settings, observations.table.arms, cells)
-    peaks = Peaks(settings.model, observations, size, cells)
+    peaks = Peaks(settings.model, observations, size, partial(monitored_cells, rng=rng))
+    monitor = Monitor.of(settings, observations.table.arms, peaks.cells)
     starts = [] if init is None else _starts(init, settings, observations, peaks.users)
     draws, verdict, ended = sample_everyone(
         peaks, settings.sampler, monitor, rng, warm=warm, starts=starts, progress=progress
     )
-    return Posterior(Fit(settings, observations, draws, monitor.quantities(draws)), verdict), ended
+    fit = Fit(settings, peaks.observations, draws, monitor.quantities(draws))
+    return Posterior(fit, verdict), ended
 
 
 def fit_regression(

@@ -19,6 +19,7 @@ from bayes_collab.models.blocks import Layout
 from bayes_collab.models.protocol import Model, as_model
 from bayes_collab.models.registry import MODELS, default_model
 from bayes_collab.models.tracing import trace_at
+from bayes_collab.samplers import exchange
 from bayes_collab.samplers.kernels.gibbs import Gibbs
 from bayes_collab.samplers.kernels.nuts import NUTS
 from bayes_collab.samplers.protocol import Sampler
@@ -27,6 +28,10 @@ from bayes_collab.samplers.registry import SAMPLERS
 MAX_USERS = None
 # A sample stands in for everyone only if it has several users for each shared value.
 _LEAST_SAMPLE, _LARGEST_SAMPLE, _USERS_A_VALUE = 2048, 16_384, 8
+_CANNOT_SPLIT = (
+    "processes with users of their own need --max-users all, no covariates, and a model whose "
+    "users sum out, with at most 2,048 shared values. Otherwise give them all the same logs"
+)
 SECTIONS = ("model", "sampler", "gate")
 _REGISTRIES = {"model": MODELS, "sampler": SAMPLERS}
 
@@ -112,6 +117,10 @@ class FitSettings:
     def sample_size(self, observations: Observations) -> int | None:
         """How many users stand in for everyone while sampling, or None if a sampler reads all."""
         size = self._needed_sample(observations)
+        if exchange.OWN_USERS.is_set():
+            if exchange.summed(np.array(size > _LARGEST_SAMPLE or bool(observations.covariates))):
+                raise InputError(_CANNOT_SPLIT)
+            return size
         return size if size <= min(_LARGEST_SAMPLE, len(observations.users) / 2) else None
 
     def fitted_users(self, observations: Observations) -> Counts:
@@ -129,6 +138,7 @@ class FitSettings:
     def _needed_sample(self, observations: Observations) -> Any:
         """Infinite where no sample is to stand in for everyone."""
         is_few = len(observations.users) <= self.model.most_exact_users
+        is_few &= not exchange.OWN_USERS.is_set()
         if is_few or self.max_users is not None:
             return np.inf
         if (summed := self.model.summed_out(observations)) is None:

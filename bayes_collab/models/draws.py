@@ -30,8 +30,9 @@ class Draws(NamedTuple):
     stride: int = 1
     mean: Float[np.ndarray, "users columns"] | None = None
     variance: Float[np.ndarray, "users columns"] | None = None
-    # Where a sample stood in for everyone: its point, and the power of the likelihood.
+    # Where a sample stood in for everyone: its point, their number, and the likelihood's power.
     anchor: Arrays | None = None
+    users: int = 0
     power: float = 1.0
 
     @property
@@ -62,8 +63,8 @@ class Draws(NamedTuple):
             generated, arrays["log_likelihood"], arrays["arm_mean"], arrays["cells"]
         )
         moments = arrays.get("mean"), arrays.get("variance")
-        stride, power = int(arrays["stride"]), float(arrays.get("power", 1))
-        return cls(quantities, statistics, shared, local, stride, *moments, anchor or None, power)
+        stride, everyone = int(arrays["stride"]), (int(arrays["users"]), float(arrays["power"]))
+        return cls(quantities, statistics, shared, local, stride, *moments, anchor, *everyone)
 
 
 def pooled_chains(sites: Arrays) -> Arrays:

@@ -1,9 +1,14 @@
 """NumPy arrays between machines, to the last bit. Every machine must make the same calls."""
 
+from threading import Event
+
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 from jaxtyping import PyTree
+
+# Set where each machine was given users of its own, and not the same logs as the others.
+OWN_USERS = Event()
 
 
 def summed(values: np.ndarray) -> np.ndarray:
@@ -13,6 +18,14 @@ def summed(values: np.ndarray) -> np.ndarray:
 def agreed(tree: PyTree) -> PyTree:
     """The first machine's values, where the others' might have been drawn or rounded otherwise."""
     return jax.tree.map(lambda leaf: from_each(np.asarray(leaf))[0], tree)
+
+
+def joined(rows: np.ndarray) -> np.ndarray:
+    """Every machine's rows, of which each may have its own number."""
+    lengths = from_each(np.array(len(rows)))
+    padded = np.zeros((max(1, lengths.max()), *rows.shape[1:]), rows.dtype)
+    padded[: len(rows)] = rows
+    return np.concatenate([x[:n] for x, n in zip(from_each(padded), lengths, strict=True)])
 
 
 def from_each(values: np.ndarray) -> np.ndarray:

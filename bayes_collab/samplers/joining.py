@@ -13,6 +13,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from bayes_collab.errors import InputError, require_whole
+from bayes_collab.samplers import exchange
 
 _MOST_PROCESSES = 1024
 _HEARTBEAT_SECONDS = 30
@@ -27,6 +28,7 @@ class ProcessGroup:
     processes: int
     process_id: int
     listen: str | None = None
+    own_users: bool = False  # whether each process has its own users, logs, state and plan
 
     def __post_init__(self) -> None:
         require_whole("--processes", self.processes, 2, _MOST_PROCESSES)
@@ -43,6 +45,8 @@ class ProcessGroup:
     def join(self) -> None:
         """Waits for the others. It must come before any other use of JAX."""
         self._require_own_address()
+        if self.own_users:
+            exchange.OWN_USERS.set()
         initialize = jax.distributed.initialize
         if "shutdown_timeout_seconds" in inspect.signature(initialize).parameters:  # not in 0.7.1
             initialize = partial(initialize, shutdown_timeout_seconds=_FAREWELL_SECONDS)

@@ -152,6 +152,7 @@ def _observation_arrays(observations: Observations) -> Arrays:
         "trials": table.trials.astype(smallest),
         "successes": table.successes.astype(smallest),
         **_prefixed("recent/", asdict(observations.recent) if observations.recent else {}),
+        **({"period": np.array(observations.period)} if observations.period else {}),
         **({} if known is None else {"covariates": covariates.to_bytes(known.table)}),
     }
 
@@ -166,7 +167,8 @@ def _observations(arrays: Mapping[str, np.ndarray], goal: str) -> Observations:
     recent = RecentCalls(**calls) if calls else None
     if "covariates" in arrays:
         known = covariates.Covariates.of(covariates.from_bytes(arrays["covariates"]), table.users)
-    return Observations(table, ids("arms", "arm"), goal, recent, known)
+    period = tuple(arrays["period"].tolist()) if "period" in arrays else None
+    return Observations(table, ids("arms", "arm"), goal, recent, known, period)
 
 
 def _settings(record: Table, model: NumPyroModel | None) -> FitSettings:

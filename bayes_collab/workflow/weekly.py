@@ -108,11 +108,14 @@ def _fit(
 ) -> Scorer | None:
     """Fit and check. A failed gate raises only under `on_fail="raise"`."""
     policy = observed.state.policy
+    has_users = len(request.users) > 0
+    is_needed = machines.require_agreement(
+        policy, job.seed, has_users=has_users, is_needed=is_needed
+    )
     if is_needed:
         start_round(job, observed)
-        if len(request.users):  # a new one is coming, and the calls of this one take room
+        if has_users:  # a new one is coming, and the calls of this one take room
             observed.state.programme.drop_posterior()
-    machines.require_agreement(policy, will_fit=is_needed and len(request.users) > 0)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # the summary gives the verdict
         return policy.fit(request) if is_needed else None

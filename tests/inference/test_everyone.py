@@ -137,7 +137,10 @@ def test_a_pass_is_the_declared_likelihood(monkeypatch):
 
 def test_an_anchored_sample_has_everyones_slope_and_ignores_labels():
     model, observations = bc.ClusterMixture(2), Observations.of(counted(ROWS[[0, 1] * 4000]))
-    peaks, shared = Peaks(model, observations, 2048, NO_CELLS), a_point(model, observations)
+    peaks, shared = (
+        Peaks(model, observations, 2048, lambda _: NO_CELLS),
+        a_point(model, observations),
+    )
     found = peaks.everyone.at(shared)
     density = jax.jit(peaks.target(shared, found, 1).value_and_grad)
     value, gradient = density(Position(shared, {}))

@@ -49,10 +49,12 @@ class Everyone:
     """
 
     def __init__(self, model: ClassModel, observations: Observations) -> None:
-        users = len(observations.users)
-        size = min(PART_USERS, -(-users // jax.process_count()))
+        users, is_own = len(observations.users), exchange.OWN_USERS.is_set()
+        first, step = (0, 1) if is_own else (jax.process_index(), jax.process_count())
+        size = min(PART_USERS, -(-users // step))
         order, layout = np.random.default_rng(0).permutation(users), Layout.of(size)
-        self.parts = -(-users // size)
+        own = range(first, -(-users // size), step)
+        self.parts = int(exchange.from_each(np.array(own.stop)).max())
         self.strata = np.zeros((self.parts, STRATA))
 
         def build(number: int) -> ClassTarget:
@@ -63,7 +65,6 @@ class Everyone:
             self.strata[number] = np.bincount(part.strata().ravel(), minlength=STRATA)
             return jax.device_put(part)
 
-        own = range(jax.process_index(), self.parts, jax.process_count())
         self._own = {}
         with stage("indexing", len(own), "part") as bar:
             for number, part in zip(own, in_order(build, own), strict=True):
@@ -87,7 +88,7 @@ class Everyone:
             numbers, in_order(visit, numbers), strict=True
         ):
             totals[0] += np.column_stack([values, gradients]).sum(axis=0, dtype=float)
-            totals[1] += (number == 0) * np.append(*prior)
+            totals[1] += (number == jax.process_index() == 0) * np.append(*prior)
         likelihood, prior = exchange.summed(totals)
         return Pass(likelihood[0], likelihood[1:], prior[0], prior[1:])
 

@@ -1,6 +1,6 @@
 """Searching everyone's posterior for its highest peak, and anchoring a sample of users there."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +9,7 @@ from scipy.linalg import solve_triangular
 from bayes_collab.data.observations import Observations
 from bayes_collab.inference.everyone.climbing import MOST_PASSES, Peak, climbed
 from bayes_collab.inference.everyone.passes import Everyone, Pass
+from bayes_collab.inference.everyone.pooling import pooled_sample
 from bayes_collab.inference.everyone.sample import Sample, drawn
 from bayes_collab.models.blocks import Layout
 from bayes_collab.models.classes.model import ClassModel
@@ -17,21 +18,40 @@ from bayes_collab.models.protocol import Model
 from bayes_collab.models.sites import Arrays, Position, flattened, unflattened
 from bayes_collab.models.target import Cells
 from bayes_collab.progress import stage
+from bayes_collab.samplers import exchange
 
 _SCOUTED_PARTS = 2  # on which a fresh start is climbed, before it meets everyone
 _DISPERSAL = 1.5  # of the chains' starts, in posterior sds
 
 
 class Peaks:
-    """Of one model and log. `cells` are by row of the sample, which has `size` users."""
+    """Of one model and log.
 
-    def __init__(self, model: Model, observations: Observations, size: int, cells: Cells) -> None:
+    Attributes:
+        observations: The log's, as the model is to read them along with other machines' users.
+        users: Those of the sample, which has about `size`.
+        cells: Those that the gate monitors, by row of the sample. `monitor` picks them by shape.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        observations: Observations,
+        size: int,
+        monitor: Callable[[tuple[int, int]], Cells],
+    ) -> None:
         summed = model.summed_out(observations)
         assert isinstance(summed, ClassModel)
-        rows, weights = drawn(observations.table, size)
-        self.users, self.layout = observations.users[rows], Layout.of(size)
-        self.calls = int(observations.trials[rows].sum())  # the sample's
-        self.sample = Sample(summed.target(observations, self.users, self.layout, cells, weights))
+        if exchange.OWN_USERS.is_set():
+            source, weights = pooled_sample(observations, size)
+            self.users, observations = source.users, summed.as_share_of(observations, source)
+        else:
+            source, (rows, weights) = observations, drawn(observations.table, size)
+            self.users = observations.users[rows]
+        self.observations, self.layout = observations, Layout.of(len(self.users))
+        self.cells = monitor((len(self.users), len(source.table.arms)))
+        self.calls = int(source.table.for_users(self.users).trials.sum())
+        self.sample = Sample(summed.target(source, self.users, self.layout, self.cells, weights))
         self.everyone = Everyone(summed, observations)
 
     def highest(self, fresh: Sequence[Arrays], earlier: Arrays | None) -> Peak:

@@ -29,6 +29,8 @@ def drawn(counts: Counts, size: int) -> tuple[Int[np.ndarray, " sample"], PerUse
     Half of a user's priority is their share of each arm's successes and failures, so an arm that
     was seldom called is still well seen.
     """
+    if size >= len(counts.users):
+        return np.arange(len(counts.users)), np.ones(len(counts.users))
     tables = counts.successes, counts.trials - counts.successes
     shares = sum(np.einsum("uc,c->u", x, 1 / np.maximum(x.sum(axis=0), 1)) for x in tables)
     priority = shares / np.sum(shares) + 1 / len(counts.users)

@@ -59,7 +59,7 @@ def sample_everyone(
         if _LEAST_MISFIT < misfit < max(2, least**-0.5):
             break
     verdict = replace(verdict, notes=(_note(peaks, users, power, misfit), *verdict.notes))
-    draws = draws._replace(anchor=peak.shared, power=power)
+    draws = draws._replace(anchor=peak.shared, users=users, power=power)
     return draws, verdict, run.warm_start() if verdict.passed else None
 
 

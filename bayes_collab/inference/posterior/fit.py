@@ -100,7 +100,7 @@ class Fit:
     @property
     def worth(self) -> float:
         """The number of users whose posterior of the shared sites is as narrow as the draws."""
-        return self.draws.power * len(self.fitted_users)
+        return self.draws.power * (self.draws.users or len(self.fitted_users))
 
     @property
     def users_or_strangers(self) -> pd.Index:

@@ -93,6 +93,10 @@ class ClassModel(Model):
     def anchored_conditionals(self) -> Conditionals:
         return self._with_effects(OneBlock())
 
+    def as_share_of(self, own: Observations, sample: Observations) -> Observations:
+        """`own`, with whatever all machines must read alike taken from their common sample."""
+        return own
+
     def part(
         self,
         observations: Observations,

@@ -181,7 +181,7 @@ class DatedMixture(HierarchicalMixture):
     ) -> ClassTarget:
         if not observations.recent:
             return super().target(observations, users, layout, cells, weights)
-        period, own = Period.of(observations, self.fitted_calls), observations.for_users(users)
+        period, own = self._period(observations), observations.for_users(users)
         assert own.recent is not None
         order = followed_first(own.recent, period)
         # Users are dealt out to the blocks in turn, so the followed ones head every block.
@@ -196,6 +196,9 @@ class DatedMixture(HierarchicalMixture):
         if weights is not None:
             target = target.with_anchor(Anchor.of(layout.split(weights[order])))
         return replace(target, followed=followed)
+
+    def as_share_of(self, own: Observations, sample: Observations) -> Observations:
+        return replace(own, period=self._period(sample))
 
     def part(
         self,
@@ -222,5 +225,8 @@ class DatedMixture(HierarchicalMixture):
     def rates(self, observations: Observations, draws: Draws) -> ClassRates:
         if observations.recent is None:
             return super().rates(observations, draws)
-        period = Period.of(observations, self.fitted_calls)
+        period = self._period(observations)
         return DatedRates(self.for_observations(observations), observations, draws, period)
+
+    def _period(self, observations: Observations) -> Period:
+        return Period(*observations.period or Period.of(observations, self.fitted_calls))
