@@ -68,8 +68,8 @@ def _posterior(fit: Fit, cells: Cells) -> tuple[Target, Layout, int]:
     settings, observations, anchor = fit.settings, fit.observations, fit.draws.anchor
     if anchor and (size := settings.sample_size(observations)):
         peaks = Peaks(settings.model, observations, size, lambda _: cells)
-        target = peaks.target(anchor, peaks.everyone.at(anchor), fit.draws.power)
-        return target, peaks.layout, peaks.calls
+        anchored = peaks.target(anchor, peaks.everyone.at(anchor), fit.draws.power)
+        return anchored, peaks.layout, peaks.calls
     fitted = settings.fitted_users(observations)
     layout = Layout.of(len(fitted.users), machines.count())
     target = settings.model.target(observations, fitted.users, layout, cells)

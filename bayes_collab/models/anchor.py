@@ -31,7 +31,7 @@ class Anchor(NamedTuple):
     @classmethod
     def of(cls, weights: np.ndarray) -> "Anchor":
         """With no point yet, so that each user's log likelihood is only multiplied."""
-        fields: PyTree = np.float32([0 * weights, weights, 0 * weights])
+        fields: PyTree = np.array([0 * weights, weights, 0 * weights], np.float32)
         return cls(*fields)
 
     def terms(self, log_likelihood: PerUser) -> PerUser:

@@ -107,8 +107,8 @@ class Rates(ABC):
             weights /= weights.sum(axis=0)
         return result
 
-    def user_sites(self, users: pd.Index, draws: DrawNumbers) -> Arrays:
-        """Every per-user site on its natural scale, as draws x users x ..."""
+    def user_sites(self, users: pd.Index, draws: DrawNumbers, only: str | None = None) -> Arrays:
+        """Every per-user site, or `only` one, on its natural scale, as draws x users x ..."""
         return {}
 
     @property

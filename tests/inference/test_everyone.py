@@ -186,8 +186,8 @@ def test_a_part_of_counts_is_what_the_dated_model_makes_of_users_it_does_not_fol
 def test_the_dated_model_learns_from_everyone():
     post = bc.fit(dated_calls(20_000), model=bc.DatedMixture(rank=2, followed_users=256))
     assert post.verdict.passed
-    assert post.fit.worth > 2048
-    assert post.fit.arm_means.mean(axis=0) == pytest.approx(0.85 * ROWS.mean(axis=0), abs=0.015)
+    assert post.fit.draws.users == 20_000
+    assert post.fit.arm_means.mean(axis=0) == pytest.approx(0.85 * ROWS.mean(axis=0), abs=0.008)
 
 
 @pytest.mark.slow

@@ -65,7 +65,7 @@ def climbed(density: Callable[[Arrays], Pass], metric: Metric, start: Arrays, us
             damping, length = max(1, 3 * damping), length / 2
         gains.append(gain if gain > 0 else 0)
         is_settled = bool(exchange.agreed(np.array(_is_settled(gains, step @ slope, len(point)))))
-    return Peak(*exchange.agreed((unflattened(point, start), found)), is_settled)
+    return Peak(exchange.agreed(unflattened(point, start)), exchange.agreed(found), is_settled)
 
 
 def _is_settled(gains: list[float], rise: float, values: int) -> bool:

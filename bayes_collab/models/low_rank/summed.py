@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jaxtyping import Array, Float
@@ -38,7 +39,7 @@ class SummedBlends(ClassModel):
 
     def classes(self, arms: int) -> Classes:
         U, weights = blends(self.lam, self.degree)
-        return Classes(np.log(weights), U @ self.declared.sample_archetypes(arms))
+        return Classes(jnp.log(weights), jnp.matmul(U, self.declared.sample_archetypes(arms)))
 
     def rates(self, observations: Observations, draws: Draws) -> "SummedRates":
         return SummedRates(self, observations, draws)
@@ -49,7 +50,7 @@ class SummedRates(ClassRates):
         super().__init__(model, observations, draws)
         self.blends = blends(model.lam, model.degree)[0].astype(np.float32)
 
-    def user_sites(self, users: pd.Index, draws: DrawNumbers) -> Arrays:
+    def user_sites(self, users: pd.Index, draws: DrawNumbers, only: str | None = None) -> Arrays:
         totals = self.membership(users, draws).cumsum(axis=2)[..., :-1]
         uniform = np.random.default_rng(0).random((*totals.shape[:2], 1))
         return {"U": self.blends[(totals < uniform).sum(axis=2)]}
