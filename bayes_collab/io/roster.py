@@ -60,6 +60,7 @@ def read_roster_columns(
     wanted = named if columns is None else {name: _column(source, header, name) for name in columns}
     if header:
         table = SmallTable(source, top + 1, header, sorted({users, *wanted.values()}))
+        table.refuse_total(users)
         ids, found = table.ids(users, "user"), {name: table.text(at) for name, at in wanted.items()}
     else:
         ids, found = _bare_list(source), {}
@@ -122,7 +123,9 @@ def _bare_list(source: Table) -> pd.Index:
         raise InputError(f"{source.path}: is empty; a roster needs a header or at least one id")
     column = next(column for column, cell in enumerate(rows[0]) if cell)
     start = int(source.form == "Parquet")  # which always has a header
-    users = SmallTable(source, start, [""] * (column + 1), [column]).ids(column, "user")
+    table = SmallTable(source, start, [""] * (column + 1), [column])
+    table.refuse_total(column)
+    users = table.ids(column, "user")
     like_a_code = users[:100].str.fullmatch(r"(?:\S*\d\S*|[\d\s()+-]+)")
     if not start and len(users) and not like_a_code[0] and like_a_code.mean() >= 1 / 3:
         raise InputError(

@@ -1,5 +1,6 @@
 """A whole table of text in memory, for rosters, allowed slots, capacities and matrices."""
 
+import re
 from collections.abc import Callable, Sequence
 from functools import reduce
 
@@ -14,6 +15,8 @@ from bayes_collab.errors import InputError
 from bayes_collab.io.cells import ID_FAULTS, as_text, id_faults, plain, quoted, unescaped
 from bayes_collab.io.layout import NAMES
 from bayes_collab.io.table import Rows, Table, failing_plainly
+
+_TOTAL = r"(grand )?totals?([\s:=(].*)?"
 
 
 def role_columns(row: Sequence[str], role: str) -> list[int]:
@@ -42,6 +45,7 @@ class SmallTable:
 
     def __init__(self, source: Table, start: int, header: list[str], columns: list[int]) -> None:
         self._source, self._header = source, header
+        chosen, columns = len(columns), list(dict.fromkeys([*columns, 0]))  # for `refuse_total`
         with within_memory(), failing_plainly(source.path):
             schema = pa.schema([*((str(at), pa.string()) for at in columns), ("wide", pa.bool_())])
             batches = (
@@ -49,7 +53,7 @@ class SmallTable:
                 for *cells, too_wide in source.batches(start, len(header), columns)
             )
             *texts, is_wide = pa.Table.from_batches(batches, schema).columns
-            is_kept = reduce(pc.or_, (pc.not_equal(text, "") for text in texts), is_wide)
+            is_kept = reduce(pc.or_, (pc.not_equal(text, "") for text in texts[:chosen]), is_wide)
             self._rows = start + np.flatnonzero(is_kept)
             self._cells = {
                 at: text.filter(is_kept).combine_chunks()
@@ -69,6 +73,13 @@ class SmallTable:
         if distinct:
             self.refuse(ids.duplicated(), column, "is listed twice")
         return ids
+
+    def refuse_total(self, column: int) -> None:
+        """A spreadsheet's last row may add up the others, and say so here or in its first cell."""
+        is_last = np.arange(len(self._rows)) == len(self._rows) - 1
+        for at in (column, 0) if is_last.any() else ():
+            if re.fullmatch(_TOTAL, self._cells[at][-1].as_py(), re.IGNORECASE):
+                self.refuse(is_last, at, "looks like a total, and not a person. Delete that row")
 
     def text(self, column: int) -> pd.Series:
         """NaN where a cell is empty."""

@@ -29,6 +29,16 @@ def test_roster_forms(write, text):
     assert read_roster(write(text)).tolist() == USERS
 
 
+@pytest.mark.parametrize(
+    "text",
+    ["7\n8\n9\nTotal\n", "user,age\n7,1\n8,2\nTOTAL: 2,3\n,\n", "name,id\nA,7\nB,8\nTotal,2\n"],
+)
+def test_a_last_row_of_totals_is_not_a_person(write, text):
+    with pytest.raises(InputError, match=r"line 4.*looks like a total"):
+        read_roster(write(text))
+    assert len(read_roster(write("user\nann\ntotal7\n"))) == 2
+
+
 def test_roster_in_typed_files(tmp_path):
     pd.DataFrame({"who": USERS}).to_parquet(tmp_path / "roster.parquet")
     pd.DataFrame({"user": USERS}).to_excel(tmp_path / "roster.xlsx")
