@@ -1,5 +1,7 @@
-"""Reading the Parquet bytes that a history and a state hold."""
+"""The Parquet bytes that a history and a state hold."""
 
+import os
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -7,6 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bayes_collab.errors import InputError
+
+_LARGEST_HELD = 2**22  # bytes
 
 
 @contextmanager
@@ -25,3 +29,17 @@ def opened(content: pa.Buffer, coded: Sequence[str] | None = None) -> Iterator[p
             f"the saved state is damaged ({error}). Restore it from a backup, or rebuild it from "
             "the exports in a new folder"
         ) from error
+
+
+def spilled(content: pa.Buffer) -> pa.Buffer:
+    """The same bytes, mapped from a nameless file if they are many.
+
+    Erasing someone rewrites the whole history, which need not fit in memory.
+    """
+    if content.size <= _LARGEST_HELD or os.name != "posix":  # Windows cannot delete a mapped file
+        return content
+    with tempfile.TemporaryFile() as file:
+        file.write(content)
+        file.flush()
+        with pa.memory_map(f"/dev/fd/{file.fileno()}") as mapped:
+            return mapped.read_buffer()

@@ -1,11 +1,13 @@
 """A call history as a JSON record and files."""
 
 import json
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from bayes_collab.data.counts import Counts
@@ -15,7 +17,7 @@ from bayes_collab.data.history.latest import Latest
 from bayes_collab.data.history.old_ledger import OldFile, OldLedger
 from bayes_collab.data.history.segments import Contents, Segment, Source
 from bayes_collab.data.ids import TEXT, as_ids
-from bayes_collab.data.parquet import opened
+from bayes_collab.data.parquet import opened, spilled
 from bayes_collab.data.people import IdRules
 from bayes_collab.data.recent import RecentCalls
 from bayes_collab.data.slots import Slots
@@ -115,20 +117,41 @@ def checked_counts(users: pd.Index, arms: pd.Index, arrays: dict[str, np.ndarray
 
 
 def as_parquet(table: pa.Table) -> pa.Buffer:
+    groups = [table.slice(start, _GROUP_ROWS) for start in range(0, len(table), _GROUP_ROWS)]
+    return _written(table.schema, groups, len(table))
+
+
+def without_users(content: pa.Buffer, is_erased: Callable[[pd.Index], np.ndarray]) -> pa.Buffer:
+    """A table with a text column `user`, a group of rows at a time. The same if nobody goes."""
+    with opened(content) as file:
+        groups = range(file.num_row_groups)
+        parts = [file.read_row_group(group, ["user"])["user"].unique() for group in groups]
+        users = pa.chunked_array(parts, file.schema_arrow.field("user").type).unique()
+        if not len(erased := users.filter(is_erased(pd.Index(users.to_pandas().astype(TEXT))))):
+            return content
+        kept = (
+            rows.filter(pc.invert(pc.is_in(rows["user"], erased)))
+            for rows in map(file.read_row_group, groups)
+        )
+        rewritten = _written(file.schema_arrow, kept, file.metadata.num_rows)
+    return spilled(rewritten)
+
+
+def _written(schema: pa.Schema, groups: Iterable[pa.Table], rows: int) -> pa.Buffer:
     sink = pa.BufferOutputStream()
     with (
-        stage("saving", len(table), "row") as bar,
+        stage("saving", rows, "row") as bar,
         pq.ParquetWriter(
             sink,
-            table.schema,
+            schema,
             compression="zstd",
-            use_dictionary=[name for name in table.column_names if name != "user"],
+            use_dictionary=[name for name in schema.names if name != "user"],
             write_statistics=False,
             write_page_checksum=True,
         ) as writer,
     ):
-        for start in range(0, max(1, len(table)), _GROUP_ROWS):
-            writer.write_table(group := table.slice(start, _GROUP_ROWS))
+        for group in groups:
+            writer.write_table(group)
             bar.update(len(group))
     return sink.getvalue()
 

@@ -21,6 +21,7 @@ from bayes_collab.data.recent import RecentCalls
 from bayes_collab.errors import InputError
 from bayes_collab.policies.registry import POLICIES
 from bayes_collab.policies.savable import SavablePolicy, Snapshot
+from bayes_collab.progress import stage
 from bayes_collab.storage import folder as folders
 from bayes_collab.storage import history_files
 from bayes_collab.storage.folder import Commit, Files, Folder, Record, as_npz, from_npz
@@ -116,13 +117,10 @@ class State:
         self.erased = history.do_not_call
         if np.isin(history.do_not_call.hashes[:, 0], before, kind="sort").all():
             return
-        for name, content in programme.tables.items():
-            users = from_parquet(content, ["user"])["user"].unique()
-            barred = users.filter(history.is_barred(users.to_pandas().astype(TEXT)))
-            if len(barred):
-                table = from_parquet(content)
-                kept = table.filter(pc.invert(pc.is_in(table["user"], barred)))
-                programme.tables[name] = as_parquet(kept)
+        with stage("erasing from plans", len(programme.tables), "file") as bar:
+            for name, content in programme.tables.items():
+                programme.tables[name] = history_files.without_users(content, history.is_barred)
+                bar.update()
         programme.files = {}
 
 

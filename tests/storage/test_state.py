@@ -12,9 +12,11 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import bayes_collab as bc
+from bayes_collab.data import parquet
 from bayes_collab.data.observations import Observations
 from bayes_collab.inference.posterior.queries import Posterior
 from bayes_collab.storage import folder as folders
+from bayes_collab.storage import history_files
 from bayes_collab.storage.state import read_state, write_state
 from tests.storage.programme import (
     ARMS,
@@ -180,7 +182,13 @@ def test_a_new_week_appends_and_the_files_are_private(tmp_path):
             assert stat.S_IMODE(path.stat().st_mode) == (0o700 if path.is_dir() else 0o600)
 
 
-def test_further_tables_and_files_join_a_commit_and_forgetting_reaches_them(saved):
+@pytest.mark.parametrize("is_large", [False, True])
+def test_further_tables_and_files_join_a_commit_and_forgetting_reaches_them(
+    saved, monkeypatch, is_large
+):
+    if is_large:
+        monkeypatch.setattr(parquet, "_LARGEST_HELD", 0)
+        monkeypatch.setattr(history_files, "_GROUP_ROWS", 1)
     state = read_state(saved)
     state.programme.set_table("covariates", pd.DataFrame({"user": USERS[:2], "age": [20, 30]}))
     state.programme.files["draws.npz"] = folders.as_npz({"draws": np.ones(3)})

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 
 from bayes_collab.data.arrays import is_known, values, with_columns
 from bayes_collab.data.calls import CALLS
-from bayes_collab.data.parquet import opened
+from bayes_collab.data.parquet import opened, spilled
 
 # What an export says of a call, and whether a state of format 1 had already counted it.
 FACTS = CALLS.append(pa.field("in_balance", pa.bool_()))
@@ -144,7 +144,8 @@ class Segment:
             user = numbers[values(batch["user"])]
             return with_columns(batch, user=user).filter(user >= 0)
 
-        return Segment.of(self.source, map(mapped, self.batches()), self.contents.changed)
+        segment = Segment.of(self.source, map(mapped, self.batches()), self.contents.changed)
+        return replace(segment, parquet=spilled(segment.parquet))
 
 
 def export_numbers(segments: Sequence[Segment], calls: np.ndarray) -> np.ndarray:
