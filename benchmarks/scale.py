@@ -1,10 +1,11 @@
 """The weekly command, and a policy's round, on large synthetic programmes with 14 slots.
 
-python -m benchmarks.scale FOLDER [--only week rival growth lowrank] [--users N] [--weeks N ...]
+python -m benchmarks.scale FOLDER [--only PART ...] [--users N] [--weeks N ...]
 
 `week` times the command on a dated state that holds each number of `--weeks`. It can be stopped
-and run again, and then goes on from the state in FOLDER. The other parts have no dates, and 30
-calls of history a user. Nothing else should be running.
+and run again, and then goes on from the state in FOLDER. `history` only builds that state.
+`rival`, `growth` and `lowrank` have no dates, and 30 calls of history a user. Nothing else should
+be running.
 """
 
 import argparse
@@ -106,13 +107,13 @@ def prepare_week(folder: Path, users: int, week: int) -> None:
         else:
             state = State(bc.ThompsonSampling(big_programme.SLOTS.labels))
             state.policy.observe(CallHistory([], slots=big_programme.SLOTS))
-        history = state.policy.history
-        if history.exports_added > week:
+        held = state.policy.history
+        if held.exports_added > week:
             sys.exit(f"{path} is past week {week}. Give later --weeks, or another folder")
-        for number in trange(history.exports_added + 1, week, desc="history", disable=None):
-            programme.add_week(history, number)
+        for number in trange(held.exports_added + 1, week, desc="history", disable=None):
+            programme.add_week(held, number)
             if number % 8 == 0 or number == week - 1:  # a stopped run then loses little
-                history.recent(RECENT_CALLS)
+                held.recent(RECENT_CALLS)
                 write_state(path, state)
     programme.write_week(folder / "export.csv", week)
 
@@ -153,6 +154,12 @@ def low_rank_fit(users: int) -> None:
         counts, model=bc.LowRankMixture(), sampler=sampler, gate=bc.Gate(extensions=0)
     )
     report(f"{sampler}\n{posterior.verdict}\n", start)
+
+
+def history(options: argparse.Namespace) -> None:
+    """Only build the state that `week` starts from. That needs no idle machine."""
+    folder = options.folder / f"week-{options.users}"
+    apart(prepare_week, folder, options.users, min(options.weeks))
 
 
 def week(options: argparse.Namespace) -> None:
@@ -199,10 +206,10 @@ def lowrank(_: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (week, rival, growth, lowrank)}
+    parts = {part.__name__: part for part in (history, week, rival, growth, lowrank)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts)[1:])
     parser.add_argument("--users", type=int, default=3_000_000, help="for `week`")
     parser.add_argument("--weeks", type=int, nargs="+", default=[26, 72], help="of history")
     parser.add_argument("--flags", default="", help="further options for the command")
