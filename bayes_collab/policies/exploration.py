@@ -137,8 +137,10 @@ def _beta_binomial(calls: int, mean: np.ndarray, correlation: np.ndarray) -> lis
     It goes by the correlation of two outcomes, since a known rate has no finite Beta parameters.
     """
     step = correlation / (1 - correlation)
-    hits, misses, both = (
-        [1, *accumulate((start + done * step for done in range(calls)), mul)]
-        for start in (mean, 1 - mean, 1)
-    )
+
+    def rising(start: np.ndarray) -> list[np.ndarray]:
+        factors = (start + done * step for done in range(calls))
+        return list(accumulate(factors, mul, initial=np.ones((), mean.dtype)))
+
+    hits, misses, both = map(rising, (mean, 1 - mean, np.ones((), mean.dtype)))
     return [comb(calls, n) * hits[n] * misses[calls - n] / both[-1] for n in range(calls + 1)]

@@ -176,7 +176,8 @@ class BestWeeks:
             least.append(losses[1:].min(axis=0, initial=np.inf))
             if day:
                 chosen, _ = _drawn(losses, rng, np.float32)
-                spent_on, spent_off, dialled = 0, 0, np.ones((), np.float32)
+                spent_on = spent_off = np.zeros((), np.float32)
+                dialled = np.ones((), np.float32)
                 for step, missed in self._misses[sets].along(chosen):
                     price = np.where(step > 0, prices[day, sets.last_arms[step]], 0)
                     spent_on, spent_off = spent_on + price * dialled, spent_off + price
@@ -273,7 +274,7 @@ def _drawn(losses: PerSet, rng: np.random.Generator, kind: type) -> tuple[np.nda
     odds *= 1 / TEMPERATURE
     is_possible = odds > -30
     np.exp(np.maximum(odds, -30, out=odds), out=odds)
-    totals = np.zeros((len(losses) + 1, losses.shape[1]), kind)
+    totals: PerSet = np.zeros((len(losses) + 1, losses.shape[1]), kind)
     np.multiply(odds, is_possible, out=totals[1:])
     for before, total in pairwise(totals):  # several times faster than cumsum along this axis
         total += before
