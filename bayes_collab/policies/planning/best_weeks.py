@@ -176,7 +176,8 @@ class BestWeeks:
             least.append(losses[1:].min(axis=0, initial=np.inf))
             if day:
                 chosen, _ = _drawn(losses, rng, np.float32)
-                spent_on = spent_off = np.zeros((), np.float32)
+                spent_on: np.ndarray = np.zeros((), np.float32)
+                spent_off = spent_on
                 dialled = np.ones((), np.float32)
                 for step, missed in self._misses[sets].along(chosen):
                     price = np.where(step > 0, prices[day, sets.last_arms[step]], 0)
