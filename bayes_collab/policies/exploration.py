@@ -61,11 +61,11 @@ class ExplorationRule:
             allowed = np.ones((1, len(means)), bool)
         allowed = allowed[spaced(len(allowed), _SAMPLED_USERS)]
         best = np.where(allowed, means, 0).max(axis=1, keepdims=True)
-        margins = upper_margins(self.fit.arm_means, len(self.fit.fitted_users))
+        margins = upper_margins(self.fit.arm_means, self.fit.worth)
         return np.where((means + margins - best).sum(axis=0, where=allowed) > 0, margins, 0)
 
 
-def upper_margins(arm_means: Float[np.ndarray, "draws arms"], users: int) -> PerArm:
+def upper_margins(arm_means: Float[np.ndarray, "draws arms"], users: float) -> PerArm:
     """How much better than its posterior mean each arm's population mean could plausibly be.
 
     The margin is sqrt(2 log(1 + users / calls)) posterior sds, where `calls` is what the posterior

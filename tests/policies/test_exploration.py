@@ -60,7 +60,7 @@ def scorer_for(means, sds, users=2000, allowed=None):
         no_calls = np.zeros((size, arms), int)
         return ClassBelief(equal_classes(arm_means[:, None]), no_calls, no_calls)
 
-    fit = SimpleNamespace(columns=slice(None), arm_means=arm_means, fitted_users=range(1000))
+    fit = SimpleNamespace(columns=slice(None), arm_means=arm_means, worth=1000)
     mask = None if allowed is None else np.broadcast_to(allowed, (users, arms))
     request = Request(pd.RangeIndex(users), pd.RangeIndex(arms), 1, mask)
     rule = ExplorationRule("directed", fit, request)
