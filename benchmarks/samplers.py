@@ -1,24 +1,26 @@
 """Agreement and speed of the samplers on LowRankMixture: 1,000 users, 20 arms, 35,000 pulls.
 
-python -m benchmarks.samplers [--only agreement adaptive cores]
+python -m benchmarks.samplers [--only agreement adaptive cores] [--runs FOLDER]
 
 The data are synthetic: `mixture` called at random or, for `adaptive`, by the shrunk Beta rule.
-`cores` needs an idle machine.
+Each sampler runs in a new process with no cache. Its result is kept in FOLDER, and is not measured
+again until its file is deleted. `cores` needs an idle machine.
 """
 
 import argparse
 import os
+import pickle
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
 from multiprocessing import get_context
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-from numpyro.infer import MCMC, NUTS
 
 import bayes_collab as bc
 from bayes_collab.cli.fit_options import use_compilation_cache
@@ -28,10 +30,12 @@ from bayes_collab.evaluation.loop import Schedule, run
 from bayes_collab.inference import arviz_bridge
 from bayes_collab.inference.monitoring import monitored_cells
 from bayes_collab.policies.baselines import ShrunkBeta, Uniform
-from benchmarks.common import print_table
+from benchmarks.common import ROOT, print_table
+from benchmarks.rival_samplers import DRAWS, RIVALS
 
 MODEL = bc.LowRankMixture(rank=4)
-STOCK_DRAWS, TURNS = 500, 5
+TURNS = 5
+LONG, SHORT = f"{DRAWS} draws, with compiling", "Defaults, compiled"
 SAMPLERS = {
     "Gibbs": bc.Gibbs(),
     "SGLD, full": bc.SGLD(),
@@ -45,19 +49,6 @@ def history(is_random: bool = True) -> Counts:
     return policy.counts
 
 
-def stock_nuts(counts: Counts) -> tuple[np.ndarray, np.ndarray, float, float]:
-    """Means, sds, the cells' 5th percentile of bulk ESS, and CPU seconds."""
-    start = time.process_time()
-    settings = {"num_chains": 4, "chain_method": "vectorized", "progress_bar": False}
-    mcmc = MCMC(NUTS(MODEL), num_warmup=300, num_samples=STOCK_DRAWS, **settings)
-    mcmc.run(jax.random.key(0), counts.trials, counts.successes)
-    theta = np.asarray(mcmc.get_samples(group_by_chain=True)["theta"])
-    seconds = time.process_time() - start
-    rows, arms = monitored_cells(counts.trials.shape, np.random.default_rng(0))
-    ess = np.quantile(arviz_bridge.ess(theta[:, :, rows, arms], "bulk"), 0.05)
-    return theta.mean(axis=(0, 1), dtype=float), theta.std(axis=(0, 1), dtype=float), ess, seconds
-
-
 def timed(
     counts: Counts, clock: Callable[[], float] = time.process_time, **options: object
 ) -> tuple[bc.Posterior, float]:
@@ -65,31 +56,45 @@ def timed(
     return bc.fit(counts, **options), clock() - start
 
 
-def agreement(is_random: bool = True) -> None:
-    """Speed is from a first fit as long as the stock one, so that both count compiling alike."""
-    counts = history(is_random)
-    mean, sd, stock_ess, stock_seconds = stock_nuts(counts)
-
-    def row(name: str, run: str, posterior: bc.Posterior, seconds: float) -> list[str]:
+def measure(name: str, counts: Counts) -> dict[str, tuple]:
+    """By run: the cells' means and sds, the 5th percentile of their bulk ESS, and CPU seconds."""
+    jax.config.update("jax_enable_compilation_cache", False)
+    if name in RIVALS:
+        start = time.process_time()
+        theta = RIVALS[name](MODEL, counts)
+        seconds = time.process_time() - start
+        rows, arms = monitored_cells(counts.trials.shape, np.random.default_rng(0))
+        ess = np.quantile(arviz_bridge.ess(theta[:, :, rows, arms], "bulk"), 0.05)
+        return {LONG: (theta.mean((0, 1), float), theta.std((0, 1), float), ess, seconds)}
+    found = {}
+    for length, sampler in {
+        LONG: replace(SAMPLERS[name], draws=DRAWS),
+        SHORT: SAMPLERS[name],
+    }.items():
+        posterior, seconds = timed(counts, model=MODEL, sampler=sampler)
         ess = posterior.verdict.table.query("kind == 'cell'")["ess_bulk"].quantile(0.05)
-        error = ((posterior.mean() - mean) ** 2).mean(axis=None) ** 0.5
-        spread, speed = np.median(posterior.sd() / sd), ess / seconds * stock_seconds / stock_ess
-        return [
-            name,
-            run,
-            *f"{error:.4f} {spread:.3f} {ess:,.0f} {seconds:.1f} {speed:.1f}".split(),
-        ]
+        found[length] = posterior.mean().to_numpy(), posterior.sd().to_numpy(), ess, seconds
+    return found
 
-    long = f"{STOCK_DRAWS} draws, with compiling"
-    rows = [["Stock NumPyro NUTS", long, "", "", f"{stock_ess:,.0f}", f"{stock_seconds:.1f}", "1"]]
-    for name, sampler in SAMPLERS.items():
-        runs = {long: replace(sampler, draws=STOCK_DRAWS), "Defaults, compiled": sampler}
-        rows += [row(name, run, *timed(counts, model=MODEL, sampler=runs[run])) for run in runs]
+
+def agreement(folder: Path, is_random: bool = True) -> None:
+    """Speed is from a first fit as long as the stock one, so that all count compiling alike."""
+    counts, results = history(is_random), {}
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in (*RIVALS, *SAMPLERS):
+        if not (path := folder / f"{name}.pickle").exists():
+            with ProcessPoolExecutor(1, get_context("spawn")) as process:
+                path.write_bytes(pickle.dumps(process.submit(measure, name, counts).result()))
+        results[name] = pickle.loads(path.read_bytes())
+    stock_mean, stock_sd, stock_ess, stock_seconds = results["Stock NumPyro NUTS"][LONG]
+
+    def figures(mean: np.ndarray, sd: np.ndarray, ess: float, seconds: float) -> list[str]:
+        error, spread = ((mean - stock_mean) ** 2).mean() ** 0.5, np.median(sd / stock_sd)
+        speed = ess / seconds * stock_seconds / stock_ess
+        return f"{error:.4f} {spread:.3f} {ess:,.0f} {seconds:.1f} {speed:.1f}".split()
+
+    rows = [[name, x, *figures(*runs[x])] for name, runs in results.items() for x in runs]
     print_table(["Sampler", "Run", "RMS error", "Sd ratio", "ESS", "Seconds", "x stock"], rows)
-
-
-def adaptive() -> None:
-    agreement(is_random=False)
 
 
 def cores() -> None:
@@ -122,17 +127,23 @@ def wall_seconds(name: str, counts: Counts) -> tuple[float, float]:
             checks.append(time.perf_counter() - start)
             return verdict
 
-    sampler, gate = replace(SAMPLERS[name], draws=STOCK_DRAWS), TimedGate(extensions=0)
+    sampler, gate = replace(SAMPLERS[name], draws=DRAWS), TimedGate(extensions=0)
     _, seconds = timed(counts, time.perf_counter, model=MODEL, sampler=sampler, gate=gate)
     return seconds - sum(checks), seconds
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (agreement, adaptive, cores)}
+    parts = {
+        "agreement": lambda folder: agreement(folder / "random"),
+        "adaptive": lambda folder: agreement(folder / "adaptive", is_random=False),
+        "cores": lambda _: cores(),
+    }
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
-    for name in parser.parse_args().only:
-        parts[name]()
+    parser.add_argument("--runs", type=Path, default=ROOT / "benchmarks" / "runs" / "samplers")
+    options = parser.parse_args()
+    for name in options.only:
+        parts[name](options.runs)
 
 
 if __name__ == "__main__":
