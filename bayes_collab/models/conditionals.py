@@ -15,6 +15,7 @@ TargetT = TypeVar("TargetT", bound=Target)
 
 Points = Float[Array, "dimensions groups"]
 PerGroup = Float[Array, " groups"]
+Roots = Float[Array, "groups dimensions dimensions"] | Float[Array, "groups dimensions"]
 
 
 class Move(Protocol):
@@ -27,12 +28,12 @@ class Move(Protocol):
         value_and_grad: Callable[[Points], tuple[PerGroup, Points]],
         log_step: PerGroup,
         leaps: int,
-        root: Float[Array, "groups dimensions dimensions"] | None = None,
+        root: Roots | None = None,
     ) -> tuple[Points, PerGroup]:
         """Move each column of `point` on its own log density, by `leaps` steps.
 
-        `root` is any R with R'R close to each group's covariance. Returns the new points, and the
-        log step sizes for next time, which change only during warm-up.
+        `root` is any R with R'R close to each group's covariance, or a diagonal R's diagonal.
+        Returns the new points, and the log step sizes for next time, which change only in warm-up.
         """
 
 
@@ -73,8 +74,10 @@ def blended(earlier: Array, latest: Array, weight: ArrayLike = 0.5) -> Array:
     return jnp.where(earlier.any(), earlier + weight * (latest - earlier), latest)
 
 
-def covariance_root(precision: Float[Array, "*groups n n"]) -> Float[Array, "*groups n n"]:
-    """R with R'R = inverse(precision)."""
+def covariance_root(precision: Array) -> Array:
+    """R with R'R = inverse(precision), for one matrix or a stack. A vector is a diagonal."""
+    if precision.ndim == 1:
+        return jax.lax.rsqrt(precision)
     factor = jnp.linalg.cholesky(precision)
     identity = jnp.broadcast_to(jnp.eye(precision.shape[-1]), precision.shape)
     return jax.scipy.linalg.solve_triangular(factor, identity, lower=True)

@@ -1,5 +1,6 @@
 """Distributions and draws that NumPyro and JAX have only in slower or less stable forms."""
 
+from functools import reduce
 from types import ModuleType
 from typing import ClassVar, TypeVar
 
@@ -13,6 +14,30 @@ from numpyro.distributions.transforms import SoftplusTransform
 
 # The nearest that a float32 probability may come to 0 or 1 before logarithms lose meaning.
 TINY = 1e-6
+
+# Giles's (2010) polynomials for the inverse error function, with the highest power first.
+_BULK = (
+    2.81022636e-8,
+    3.43273939e-7,
+    -3.5233877e-6,
+    -4.39150654e-6,
+    2.1858087e-4,
+    -1.25372503e-3,
+    -4.17768164e-3,
+    0.246640727,
+    1.50140941,
+)
+_TAIL = (
+    -2.00214257e-4,
+    1.00950558e-4,
+    1.34934322e-3,
+    -3.67342844e-3,
+    5.73950773e-3,
+    -7.6224613e-3,
+    9.43887047e-3,
+    1.00167406,
+    2.83297682,
+)
 
 EitherArray = TypeVar("EitherArray", np.ndarray, Array)
 
@@ -114,6 +139,21 @@ class NegativeLogBeta(dist.Distribution):
         )
 
 
+def normal_quantile(chance: Array) -> Array:
+    """To single precision. JAX's inverse error function calls `log1p`, which is not vectorised."""
+    w = -jnp.log(4 * chance * (1 - chance))
+    bulk, tail = _polynomial(_BULK, w - 2.5), _polynomial(_TAIL, jnp.sqrt(w) - 3)
+    return 2**0.5 * (2 * chance - 1) * jnp.where(w < 5, bulk, tail)
+
+
+def _polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
+    return reduce(lambda total, term: total * x + term, coefficients, jnp.zeros_like(x))
+
+
+def normal_draw(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
+    return normal_quantile(jax.random.uniform(key, shape, minval=1e-7))
+
+
 def log_gamma_draw(key: PRNGKeyArray, shape: Array) -> Array:
     """Logs of Gamma(shape, 1) draws, by Marsaglia and Tsang's rejection on whole arrays.
 
@@ -127,7 +167,7 @@ def log_gamma_draw(key: PRNGKeyArray, shape: Array) -> Array:
         uniform = jax.random.uniform(
             jax.random.fold_in(key, attempt), (3, *shape.shape), minval=1e-7
         )
-        normal = jax.scipy.special.ndtri(uniform[0])
+        normal = normal_quantile(uniform[0])
         log_cube = 3 * jnp.log1p(normal / jnp.sqrt(9 * d))
         accepted = jnp.log(uniform[1]) < normal**2 / 2 + d * (log_cube - jnp.expm1(log_cube))
         value = jnp.log(d) + log_cube + jnp.log(uniform[2]) / shape

@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, Scalar
 from bayes_collab.models.anchor import Anchor
 from bayes_collab.models.blocks import Layout
 from bayes_collab.models.draws import GeneratedQuantities
+from bayes_collab.models.equilibration import equilibrated
 from bayes_collab.models.sites import Arrays, Position, Sites
 from bayes_collab.models.tracing import NumPyroModel, Trace, trace_at
 
@@ -20,9 +21,12 @@ from bayes_collab.models.tracing import NumPyroModel, Trace, trace_at
 LEAST_CURVATURE = 0.25
 # Ridges bend, so a direction that is flat at one point may be steep at the next.
 _DIAGONAL_SHARE = 0.1
+# Past both, a matrix over the shared sites costs more than it saves, and soon more than all else.
+_MOST_DENSE_ARMS, _MOST_DENSE_VALUES = 40, 512
 
 ModelT = TypeVar("ModelT", bound=NumPyroModel)
 Cells = tuple[Int[np.ndarray, " cells"], Int[np.ndarray, " cells"]]  # rows and columns
+Metric = Float[Array, "shared shared"] | Float[Array, " shared"]  # a precision, or a diagonal one
 ThetaByBlock = Float[Array, "blocks users columns"]
 
 
@@ -188,17 +192,28 @@ class Target(Generic[ModelT]):
             self, local=self.local._replace(data=self.local.data._replace(anchor=anchor))
         )
 
+    def is_wide(self, position: Position) -> bool:
+        """Whether there are so many arms that metrics should be diagonal."""
+        arms = jnp.shape(self.local.data.inputs.get("trials", ()))[-1]
+        values = sum(leaf.size for leaf in position.shared.values())
+        return arms > _MOST_DENSE_ARMS and values > _MOST_DENSE_VALUES
+
+    def metric(self, position: Position) -> Metric:
+        """`curvature`, or in a wide target a diagonal, whose cost is linear in the arms."""
+        return (self.diagonal_curvature if self.is_wide(position) else self.curvature)(position)
+
+    def empty_metric(self, position: Position) -> Metric:
+        size = sum(leaf.size for leaf in position.shared.values())
+        return jnp.zeros(size if self.is_wide(position) else (size, size))
+
+    def diagonal_curvature(self, position: Position) -> Float[Array, " shared"]:
+        size = len(ravel_pytree(position.shared)[0])
+        return equilibrated(self._hessian_product(position), size, LEAST_CURVATURE)
+
     def curvature(self, position: Position) -> Float[Array, "shared shared"]:
         """The Hessian in the flattened shared sites, with its eigenvalues made positive."""
-        point, unravel = ravel_pytree(position.shared)
-
-        def gradient(point: Array) -> Array:
-            by_shared = self.value_and_grad(position._replace(shared=unravel(point)))[1].shared
-            return ravel_pytree(by_shared)[0]
-
-        hessian = jax.lax.map(
-            lambda row: jax.jvp(gradient, (point,), (row,))[1], jnp.eye(len(point))
-        )
+        size = len(ravel_pytree(position.shared)[0])
+        hessian = jax.lax.map(self._hessian_product(position), jnp.eye(size))
         values, vectors = jnp.linalg.eigh(jnp.nan_to_num(hessian))
         precision = vectors * jnp.maximum(jnp.abs(values), LEAST_CURVATURE) @ vectors.T
         return precision + _DIAGONAL_SHARE * jnp.diag(jnp.diag(precision))
@@ -239,6 +254,15 @@ class Target(Generic[ModelT]):
     def empty_theta(self) -> ThetaByBlock | None:
         """Zeros in the shape of `generate`'s theta."""
         return jnp.zeros(self.local.data.inputs["trials"].shape)
+
+    def _hessian_product(self, position: Position) -> Callable[[Array], Array]:
+        point, unravel = ravel_pytree(position.shared)
+
+        def gradient(point: Array) -> Array:
+            by_shared = self.value_and_grad(position._replace(shared=unravel(point)))[1].shared
+            return ravel_pytree(by_shared)[0]
+
+        return lambda vector: jax.jvp(gradient, (point,), (vector,))[1]
 
     def _shared_trace(self, shared: Sites) -> Trace:
         """A run whose shared sites are wanted. One user stands in for all."""

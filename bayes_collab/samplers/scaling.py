@@ -4,32 +4,42 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike
 
 from bayes_collab.models.conditionals import blended, covariance_root
 from bayes_collab.models.sites import Position, Sites
-from bayes_collab.models.target import LEAST_CURVATURE, Target
+from bayes_collab.models.target import LEAST_CURVATURE, Metric, Target
 
 
 class Scaling(NamedTuple):
-    """Precisions: a matrix for the shared sites, and one number for each per-user value."""
+    """Precisions: a metric for the shared sites, and one number for each per-user value."""
 
     local: Sites
-    precision: Float[Array, "shared shared"]
-    root: Float[Array, "shared shared"]
+    precision: Metric
+    root: Metric
 
     @classmethod
-    def start(cls, position: Position) -> "Scaling":
-        size = len(ravel_pytree(position.shared)[0])
-        zeros = jnp.zeros((size, size))
+    def start(cls, target: Target, position: Position) -> "Scaling":
+        zeros = target.empty_metric(position)
         return cls(jax.tree.map(jnp.ones_like, position.local), zeros, zeros)
 
     def retuned(self, target: Target, position: Position, weight: ArrayLike = 0.5) -> "Scaling":
         if not self.precision.size:
             return self
-        precision = blended(self.precision, target.curvature(position), weight)
+        precision = blended(self.precision, target.metric(position), weight)
         return Scaling(self.local, precision, covariance_root(precision))
+
+    def shared_move(self, offset: Array) -> Array:
+        """From coordinates in which the metric is the identity."""
+        return offset * self.root if self.root.ndim == 1 else offset @ self.root
+
+    def shared_force(self, gradient: Array) -> Array:
+        """A gradient, in those coordinates."""
+        return self.root * gradient if self.root.ndim == 1 else self.root @ gradient
+
+    @property
+    def shared_sds(self) -> Array:
+        return self.root if self.root.ndim == 1 else jnp.linalg.norm(self.root, axis=0)
 
 
 def learnt(precision: Array, gradient: Array, rate: Array) -> Array:

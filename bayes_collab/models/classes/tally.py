@@ -44,7 +44,8 @@ def tally_blocks(trials: np.ndarray, successes: np.ndarray) -> Tally:
     """The indexes of blocks x users x arms counts, stacked."""
     tallies = [_tally(*block) for block in zip(trials, successes, strict=True)]
     users, arms = trials.shape[1:]
-    rows = _capacity(max(len(tally[0]) for tally in tallies), 64 * arms)
+    spare = 64 * min(arms, max(40, arms // 8))  # over many arms, calls are spread thinly
+    rows = _capacity(max(len(tally[0]) for tally in tallies), spare)
     runs = _RUNS_A_STEP * -(-(rows + users * 2 * arms // _RUN) // _RUNS_A_STEP)
     levels = _capacity(max(len(tally[-2]) for tally in tallies), 256)
     slots = _SLOTS_A_STEP * -(-2 * arms // _SLOTS_A_STEP)

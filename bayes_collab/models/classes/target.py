@@ -54,6 +54,9 @@ class ClassTarget(Target[DeclaresClasses]):
         information, prior = self.information(position)
         return information + jnp.diag(prior + _DIAGONAL_SHARE * jnp.diag(information))
 
+    def diagonal_curvature(self, position: Position) -> Float[Array, " shared"]:
+        return self.score_sums(position)[1] + self.prior_precision(position.shared)
+
     def information(
         self, position: Position
     ) -> tuple[Float[Array, "shared shared"], Float[Array, " shared"]]:
@@ -71,10 +74,26 @@ class ClassTarget(Target[DeclaresClasses]):
         information = self.power * jnp.nan_to_num(self.over_users(visit, None, None)[1])
         return information, self.prior_precision(position.shared)
 
+    def score_sums(self, position: Position) -> Float[Array, "2 shared"]:
+        """Of the users' scores, and of their squares, which are the information's diagonal."""
+
+        def visit(_: None, block: Block, __: None) -> tuple[None, Array]:
+            scores = self.scores(position.shared, block)
+            weight = jnp.ones(len(scores)) if block.anchor is None else block.anchor.weight
+            return None, jnp.stack([weight @ scores, weight @ scores**2])
+
+        return self.power * jnp.nan_to_num(self.over_users(visit, None, None)[1])
+
     def prior_precision(self, shared: Sites) -> Float[Array, " shared"]:
+        """The Hessian's diagonal. A wide target takes a site's values to be independent."""
         point, unravel = ravel_pytree(shared)
-        prior = jnp.diag(jax.hessian(lambda point: self.log_prior(unravel(point)))(point))
-        return jnp.maximum(-prior, LEAST_CURVATURE)
+        groups = np.arange(len(point))
+        if self.is_wide(Position(shared, {})):
+            groups = np.repeat(range(len(shared)), [x.size for x in jax.tree.leaves(shared)])
+        probes = jax.nn.one_hot(groups, groups[-1] + 1, axis=0)
+        gradient = jax.grad(lambda point: self.log_prior(unravel(point)))
+        products = jax.vmap(lambda probe: jax.jvp(gradient, (point,), (probe,))[1])(probes)
+        return jnp.maximum(-products[groups, np.arange(len(point))], LEAST_CURVATURE)
 
     def scores(self, shared: Sites, block: Block) -> Float[Array, "users shared"]:
         """The gradient of each user's log likelihood in the flattened sites."""

@@ -16,10 +16,12 @@ from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 
 from bayes_collab.models.classes.target import ClassTarget
 from bayes_collab.models.conditionals import Conditionals, Move, blended, covariance_root
-from bayes_collab.models.distributions import log_gamma_draw
+from bayes_collab.models.distributions import log_gamma_draw, normal_draw
+from bayes_collab.models.hierarchical.many_arms import Standardising
 from bayes_collab.models.sites import Position, Sites
+from bayes_collab.models.target import Metric
 
-_LEAPS = 9
+_LEAPS, _WIDE_LEAPS = 9, 15
 # Shares of the information that are added to the metric's diagonal. Routines turn and trade places
 # as a chain moves, so each is given some of the stiffness of its own cell and of its arm's others.
 _DIAGONAL_SHARE, _CELL_SHARE, _ARM_SHARE = 0.002, 0.05, 0.4
@@ -52,28 +54,10 @@ class Centring(NamedTuple):
         log_scale = self.log_scale(moved)
         return moved | {"z": moved["z"] / jnp.exp(log_scale)}, -len(moved["z"]) * log_scale.sum()
 
-
-class Tuning(NamedTuple):
-    log_step: Array
-    power: Scalar  # at which the metric was found
-    points: Scalar  # at how many, since the power last changed
-    centring: Centring
-    precision: Float[Array, "shared shared"]
-    root: Float[Array, "shared shared"]
-
-
-@dataclass(frozen=True, eq=False)
-class HierarchicalConditionals(Conditionals[ClassTarget]):
-    spread_prior: dist.Distribution
-
-    can_temper = True
-
-    def init(self, target: ClassTarget, position: Position) -> Tuning:
-        empty = jnp.zeros(2 * ravel_pytree(position.shared)[0].shape)
-        centring = Centring(jnp.zeros_like(position.shared["b"]), jnp.zeros(()))
-        return Tuning(jnp.full(1, -1.3), target.power, jnp.zeros(()), centring, empty, empty)
-
-    def retune(self, target: ClassTarget, position: Position, tuning: Tuning) -> Tuning:
+    def retuned(
+        self, target: ClassTarget, position: Position, weight: Scalar
+    ) -> tuple["Centring", Metric]:
+        """Found afresh, whatever the `weight`. Also the latest metric in the new coordinates."""
         information, prior = target.information(position)
         shared = position.shared
         point, unravel = ravel_pytree(shared)
@@ -86,20 +70,47 @@ class HierarchicalConditionals(Conditionals[ClassTarget]):
         added = unravel(_DIAGONAL_SHARE * jnp.diag(information))
         added["z"] = _CELL_SHARE * own + _ARM_SHARE * typical
         added["routine_spread"] += 2 * len(own) * (centring.amount**2).sum()  # from z's prior
-        latest = information + jnp.diag(prior + ravel_pytree(added)[0])
+        return centring, information + jnp.diag(prior + ravel_pytree(added)[0])
+
+
+class Tuning(NamedTuple):
+    log_step: Array
+    power: Scalar  # at which the metric was found
+    points: Scalar  # at how many, since the power last changed
+    coordinates: Centring | Standardising
+    precision: Metric
+    root: Metric
+
+
+@dataclass(frozen=True, eq=False)
+class HierarchicalConditionals(Conditionals[ClassTarget]):
+    spread_prior: dist.Distribution
+
+    can_temper = True
+
+    def init(self, target: ClassTarget, position: Position) -> Tuning:
+        empty, zeros = target.empty_metric(position), jnp.zeros_like(position.shared["b"])
+        coordinates: Centring | Standardising = Centring(zeros, jnp.zeros(()))
+        if target.is_wide(position):
+            coordinates = Standardising(zeros, zeros, zeros, zeros)
+        return Tuning(jnp.full(1, -1.3), target.power, jnp.zeros(()), coordinates, empty, empty)
+
+    def retune(self, target: ClassTarget, position: Position, tuning: Tuning) -> Tuning:
         points = jnp.where(target.power == tuning.power, tuning.points + 1, 2)
-        precision = blended(tuning.precision, latest, 1 / jnp.minimum(points, _AVERAGED_POINTS))
+        weight = 1 / jnp.minimum(points, _AVERAGED_POINTS)
+        coordinates, latest = tuning.coordinates.retuned(target, position, weight)
+        precision = blended(tuning.precision, latest, weight)
         root = covariance_root(precision)
-        return Tuning(tuning.log_step, target.power, points, centring, precision, root)
+        return Tuning(tuning.log_step, target.power, points, coordinates, precision, root)
 
     def sweep(
         self, target: ClassTarget, key: PRNGKeyArray, position: Position, tuning: Tuning, move: Move
     ) -> tuple[Position, Tuning]:
         move_key, shift_key, spread_key, transfer_key = jax.random.split(key, 4)
-        point, unravel = ravel_pytree(tuning.centring.applied(position.shared))
+        point, unravel = ravel_pytree(tuning.coordinates.applied(position.shared))
 
         def undone(column: Array) -> tuple[Sites, Array]:
-            return tuning.centring.undone(unravel(column[:, 0]))
+            return tuning.coordinates.undone(unravel(column[:, 0]))
 
         def value_and_grad(column: Array) -> tuple[Array, Array]:
             (shared, log_jacobian), pull_back = jax.vjp(undone, column)
@@ -108,8 +119,9 @@ class HierarchicalConditionals(Conditionals[ClassTarget]):
 
         widening = jnp.log(tuning.power / target.power) / 2  # for a tempered replica
         log_step = tuning.log_step + widening
+        leaps = _WIDE_LEAPS if target.is_wide(position) else _LEAPS
         moved, log_step = move(
-            move_key, point[:, None], value_and_grad, log_step, _LEAPS, tuning.root[None]
+            move_key, point[:, None], value_and_grad, log_step, leaps, tuning.root[None]
         )
         shared = self._redraw_spread(spread_key, _redraw_shift(shift_key, undone(moved)[0]))
         if len(shared["size"]) >= 3 and target.capacity <= _MOST_USERS_FOR_TRANSFERS:
@@ -135,7 +147,7 @@ class HierarchicalConditionals(Conditionals[ClassTarget]):
 def _redraw_shift(key: PRNGKeyArray, shared: Sites) -> Sites:
     """The likelihood ignores each arm's mean of z, which the metric would move only slowly."""
     z = shared["z"]
-    shift = jax.random.normal(key, z.shape[1:]) / len(z) ** 0.5
+    shift = normal_draw(key, z.shape[1:]) / len(z) ** 0.5
     return shared | {"z": z - z.mean(axis=0) + shift}
 
 

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray, Scalar
+from jaxtyping import Array, PRNGKeyArray, Scalar
 
-from bayes_collab.models.conditionals import PerGroup, Points
+from bayes_collab.models.conditionals import PerGroup, Points, Roots
+from bayes_collab.models.distributions import normal_quantile
 
 # High, because tuning flatters a step: its metric was fitted to where the chain then was.
 _TARGET_ACCEPTANCE = 0.8
@@ -26,7 +27,7 @@ def hamiltonian_move(
     value_and_grad: Callable[[Points], tuple[PerGroup, Points]],
     log_step: PerGroup,
     leaps: int,
-    root: Float[Array, "groups dimensions dimensions"] | None = None,
+    root: Roots | None = None,
     *,
     rate: Scalar,
 ) -> tuple[Points, PerGroup]:
@@ -36,16 +37,21 @@ def hamiltonian_move(
     tuned in.
     """
     uniform = jax.random.uniform(key, (len(point) + 2, point.shape[1]), minval=1e-7)
-    momentum = jnp.sqrt(2) * jax.lax.erf_inv(2 * uniform[2:] - 1)
+    momentum = normal_quantile(uniform[2:])
     step = jnp.exp(log_step) * (0.4 + 0.9 * uniform[0])
+
+    def scaled(axes: str, vectors: Points) -> Points:
+        if root is None:
+            return vectors
+        return root.T * vectors if root.ndim == 2 else jnp.einsum(axes, root, vectors)
 
     def leap(index: Array, path: _Path) -> _Path:
         """One loop body for every gradient, since each copy of it takes seconds to compile."""
         value, gradient = value_and_grad(path.point)
-        force = gradient if root is None else jnp.einsum("gab,bg->ag", root, gradient)
+        force = scaled("gab,bg->ag", gradient)
         is_first, is_last = index == 0, index == leaps
         moving = path.momentum + jnp.where(is_first | is_last, 0.5, 1) * step * force
-        velocity = moving if root is None else jnp.einsum("gab,ag->bg", root, moving)
+        velocity = scaled("gab,ag->bg", moving)
         point = jnp.where(is_last, path.point, path.point + step * velocity)
         return _Path(point, moving, jnp.where(is_first, value, path.first), value)
 

@@ -81,7 +81,7 @@ class NumPyroKernel(Sampler):
         target = target.with_baselines(jnp.zeros_like(target.local.baseline))
 
         def init(position: Position) -> Tuning:
-            scaling = Scaling.start(position)
+            scaling = Scaling.start(target, position)
             inner = self._started(target, position, scaling, jax.random.key(0))[1]
             return Tuning(scaling, jnp.log(0.1), position, inner, jnp.array(True))
 
@@ -139,4 +139,4 @@ class NumPyroKernel(Sampler):
 def _moved(origin: Position, scaling: Scaling, offset: Array) -> Position:
     point, unravel = ravel_pytree(origin)
     shared = len(scaling.root)
-    return unravel(point + jnp.concatenate([offset[:shared] @ scaling.root, offset[shared:]]))
+    return unravel(point + jnp.concatenate([scaling.shared_move(offset[:shared]), offset[shared:]]))

@@ -52,7 +52,7 @@ class NUTS(Sampler):
 
         return Kernel(
             partial(self._step, target),
-            init=lambda position: Tuning(Scaling.start(position), jnp.log(0.1)),
+            init=lambda position: Tuning(Scaling.start(target, position), jnp.log(0.1)),
             retune=retune,
         )
 
@@ -67,7 +67,7 @@ class NUTS(Sampler):
         # NumPyro moves an offset from the present point, in which the scaling is the identity.
         def moved(offset: Array) -> Position:
             return Position(
-                unravel_shared(shared + offset[: len(shared)] @ scaling.root),
+                unravel_shared(shared + scaling.shared_move(offset[: len(shared)])),
                 unravel_local(local + offset[len(shared) :] * local_precision**-0.5),
             )
 

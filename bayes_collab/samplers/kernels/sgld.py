@@ -16,6 +16,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 from pydantic import Field
 
+from bayes_collab.models.distributions import normal_draw
 from bayes_collab.models.sites import Position, Sites
 from bayes_collab.models.target import Block, Target, take_block
 from bayes_collab.samplers.protocol import (
@@ -78,7 +79,7 @@ class SGLD(Sampler):
         def init(position: Position) -> Tuning:
             noise = Noise(ravel_pytree(position.shared)[0], position.local)
             no_noise = jax.tree.map(jnp.zeros_like, noise)
-            return Tuning(Scaling.start(position), no_noise, jnp.zeros(()))
+            return Tuning(Scaling.start(target, position), no_noise, jnp.zeros(()))
 
         def retune(state: State) -> Tuning:
             scaling, noise, draws = state.tuning
@@ -139,7 +140,7 @@ class SGLD(Sampler):
             sd = jax.lax.rsqrt(precision[name])
             limit = jnp.maximum(_LONGEST_DRIFT * sd, 1)
             drift = jnp.clip(self.step / 2 * sd**2 * gradient[name], -limit, limit)
-            fresh = jax.random.normal(jax.random.fold_in(key, number), (sd.size,)).reshape(sd.shape)
+            fresh = normal_draw(jax.random.fold_in(key, number), (sd.size,)).reshape(sd.shape)
             local[name] += drift + sd * self._shake(self.step, noise[name], fresh)
             noise[name] = fresh
         return local, precision, noise
@@ -158,12 +159,12 @@ class SGLD(Sampler):
         point, unravel = ravel_pytree(state.position.shared)
         by_prior = jax.grad(target.log_prior)(state.position.shared)
         gradient = ravel_pytree(by_prior)[0] + ravel_pytree(by_users)[0]
-        drift = step / 2 * (scaling.root @ gradient) @ scaling.root
-        limit = jnp.maximum(_LONGEST_DRIFT * jnp.linalg.norm(scaling.root, axis=0), 1)
+        drift = step / 2 * scaling.shared_move(scaling.shared_force(gradient))
+        limit = jnp.maximum(_LONGEST_DRIFT * scaling.shared_sds, 1)
         drift /= jnp.max(jnp.abs(drift) / limit, initial=1)
         # No block has this number, so the shared noise is independent of every block's.
-        fresh = jax.random.normal(jax.random.fold_in(key, 2**31 - 1), point.shape)
-        point += drift + self._shake(step, noise.shared, fresh) @ scaling.root
+        fresh = normal_draw(jax.random.fold_in(key, 2**31 - 1), point.shape)
+        point += drift + scaling.shared_move(self._shake(step, noise.shared, fresh))
         local, precision, local_noise = users
         tuning = Tuning(scaling._replace(local=precision), Noise(fresh, local_noise), draws)
         return State(Position(unravel(point), local), tuning)

@@ -1,0 +1,103 @@
+"""Past a few dozen arms, metrics are diagonal. The samplers must be as right as ever."""
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from numpyro import handlers
+from scipy.special import ndtri, softmax
+
+import bayes_collab as bc
+from bayes_collab.data.counts import Counts
+from bayes_collab.data.observations import Observations
+from bayes_collab.inference.arviz_bridge import ess
+from bayes_collab.models.blocks import Layout
+from bayes_collab.models.distributions import normal_quantile
+from bayes_collab.models.equilibration import equilibrated
+from bayes_collab.samplers.protocol import State
+
+pytestmark = pytest.mark.filterwarnings("ignore::bayes_collab.errors.ConvergenceWarning")
+
+
+def counts_of(users, arms, calls):
+    rng = np.random.default_rng(0)
+    trials = rng.poisson(calls / users / arms, (users, arms)).astype(np.int32)
+    successes = rng.binomial(trials, rng.uniform(0.2, 0.9, arms)).astype(np.int32)
+    return Counts(pd.RangeIndex(users), pd.RangeIndex(arms), trials, successes)
+
+
+@pytest.mark.parametrize("sampler", [bc.Gibbs(), bc.NUTS(), bc.SGLD()])
+@pytest.mark.parametrize(("arms", "is_dense"), [(40, True), (2000, False)])
+def test_only_few_arms_get_a_matrix_over_the_shared_sites(sampler, arms, is_dense):
+    observations = Observations.of(counts_of(3, arms, 100), "pickup", None)
+    cells = np.zeros(1, int), np.zeros(1, int)
+    target = bc.HierarchicalMixture().target(observations, observations.users, Layout.of(3), cells)
+
+    def retune(target):
+        position, kernel = target.start(jax.random.key(0)), sampler.kernel(target)
+        return kernel.retune(State(position, kernel.init(position)))
+
+    equations = jax.make_jaxpr(retune)(target).eqns
+    shapes = [getattr(value.aval, "shape", ()) for each in equations for value in each.outvars]
+    assert any(sum(length >= arms for length in shape[-2:]) > 1 for shape in shapes) == is_dense
+
+
+def test_a_diagonal_finds_each_scale_and_leaves_no_stiff_direction():
+    scales = np.geomspace(1, 1e4, 300)
+    found = equilibrated(lambda x: -scales * x, 300, 0.25)
+    np.testing.assert_allclose(found, scales, rtol=1e-3)
+    tied = np.sqrt(np.outer(scales, scales)) * (np.eye(300) + 0.2)
+    sd = np.asarray(equilibrated(lambda x: tied @ x, 300, 0.25)) ** -0.5
+    assert 1 < np.linalg.eigvalsh(sd[:, None] * tied * sd).max() < 2.5
+
+
+def test_the_quick_normal_quantile_is_right_into_the_tails():
+    tail = np.geomspace(1e-7, 0.5, 500)
+    chances = np.concatenate([tail, 1 - tail]).astype(np.float32)
+    np.testing.assert_allclose(normal_quantile(chances), ndtri(chances.astype(float)), atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sampler", [bc.NUTS, bc.SGLD])
+def test_many_arms_give_the_conjugate_posterior_of_rank_one(sampler):
+    counts = counts_of(4, 600, 12_000)
+    post = bc.fit(counts, model=bc.LowRankMixture(rank=1), sampler=sampler())
+    wins, calls = 1 + counts.successes.sum(axis=0), 2 + counts.trials.sum(axis=0)
+    mean = wins / calls
+    sd = np.sqrt(mean * (1 - mean) / (calls + 1))
+    error = 4.5 / post.verdict.table["ess_bulk"].min() ** 0.5
+    assert post.verdict.passed
+    assert (abs(post.mean() - mean) < error * sd).all(axis=None)
+    assert abs(np.median(post.sd() / sd) - 1) < 0.03
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sampler", [bc.Gibbs(draws=400), bc.NUTS(), bc.SGLD()])
+def test_the_default_model_on_many_arms_matches_importance_sampling(sampler):
+    counts, model = counts_of(4, 60, 40), bc.HierarchicalMixture(arm_logit={3: 1.0})
+    post = bc.fit(counts, model=model, sampler=sampler)
+    assert post.verdict.passed
+
+    def quantities(sites, xp):
+        spreads = [xp.log(sites[name]) for name in ("arm_spread", "routine_spread")]
+        squares = (sites["z"] ** 2).mean(axis=(-1, -2))
+        return xp.stack(
+            [sites["mu"], *spreads, squares, sites["b"][..., 3], sites["b"][..., 4]], -1
+        )
+
+    def from_prior(key):
+        with handlers.trace() as sites, handlers.seed(rng_seed=key):
+            log_joint = post.fit.model.classes(60).log_joint(counts.trials, counts.successes)
+        values = quantities({name: site["value"] for name, site in sites.items()}, jax.numpy)
+        return values, jax.nn.logsumexp(log_joint, axis=1).sum()
+
+    keys = jax.random.split(jax.random.key(0), 20_000)
+    values, log_weights = map(np.asarray, jax.lax.map(from_prior, keys, batch_size=500))
+    weights = softmax(log_weights.astype(float))
+    mean = weights @ values
+    sd = np.sqrt(weights @ (values - mean) ** 2)
+    draws = quantities(post.fit.draws.generated.shared, np)
+    error = 4.5 * np.sqrt((weights**2).sum() + 1 / ess(draws, "bulk"))
+    assert (error < 0.6).all()
+    assert (abs(draws.mean(axis=(0, 1)) - mean) < error * sd).all()
+    assert (abs(draws.std(axis=(0, 1)) / sd - 1) < error).all()
