@@ -144,7 +144,8 @@ class Chain:
             self.state = self.state._replace(position=lineage.end)
 
     def _retune_if_due(self) -> None:
-        if self._programs.retunes_while_sampling and self._drawn - self._retuned >= RETUNE_GAP:
+        gap = max(RETUNE_GAP, self._retuned // 2)  # each one changes less than the last
+        if self._programs.retunes_while_sampling and self._drawn - self._retuned >= gap:
             self.state, _ = self._programs.retune(self._target, self.state)
             self._retuned = self._drawn
 

@@ -15,11 +15,12 @@ from jax.extend.random import define_prng_impl
 from jaxtyping import Array, PRNGKeyArray, UInt32
 
 _ROUNDS = 10
-_MULTIPLIERS = np.array([[0xCD9E8D57], [0xD2511F53]], np.uint32)
+_MULTIPLIERS = np.uint32(0xD2511F53), np.uint32(0xCD9E8D57)
 _WEYL = np.array([0x9E3779B9, 0xBB67AE85], np.uint32)
 
 Seed = UInt32[Array, " 2"]
-Words = UInt32[Array, "2 2 counters"]  # Philox's words 0 and 2, then its words 1 and 3
+# Every counter's first word, then every second, and so on. With more axes, XLA would not vectorise.
+Words = UInt32[Array, " words"]
 
 
 def key_of(seed: Seed) -> PRNGKeyArray:
@@ -30,15 +31,16 @@ def key_of(seed: Seed) -> PRNGKeyArray:
 @jax.jit
 def philox(key: Seed, counters: Words) -> Words:
     def one_round(index: Array, words: Words) -> Words:
-        crossed = words[0, ::-1]
-        round_key = key + index * _WEYL
-        mixed = _high_product(crossed, _MULTIPLIERS) ^ words[1] ^ round_key[:, None]
-        return jnp.stack([mixed, crossed * _MULTIPLIERS])
+        a, b, c, d = jnp.split(words, 4)
+        first, second = _MULTIPLIERS
+        own = key + index * _WEYL
+        mixed = _high_product(c, second) ^ b ^ own[0], _high_product(a, first) ^ d ^ own[1]
+        return jnp.concatenate([mixed[0], c * second, mixed[1], a * first])
 
     return jax.lax.fori_loop(np.uint32(0), np.uint32(_ROUNDS), one_round, counters)
 
 
-def _high_product(a: Array, b: np.ndarray) -> Array:
+def _high_product(a: Array, b: np.uint32) -> Array:
     """The upper word of a x b, by halves, since JAX has no 64-bit integers by default."""
     a_low, a_high, b_low, b_high = a & 0xFFFF, a >> 16, b & 0xFFFF, b >> 16
     middle = a_high * b_low + (a_low * b_low >> 16)
@@ -60,8 +62,8 @@ def _split(key: Seed, shape: tuple[int, ...]) -> UInt32[Array, "*keys 2"]:
 
 def _bits(key: Seed, width: int, shape: tuple[int, ...]) -> Array:
     size = math.prod(shape) * (2 if width == 64 else 1)
-    counters = jnp.arange(-(-size // 4) * 4, dtype=np.uint32).reshape(2, 2, -1)
-    words = philox(key, counters).ravel()[:size]
+    counters = jnp.arange(-(-size // 4) * 4, dtype=np.uint32)
+    words = philox(key, counters)[:size]
     if width == 64:
         return jax.lax.bitcast_convert_type(words.reshape(*shape, 2), np.uint64)
     return words.reshape(shape).astype(f"uint{width}")

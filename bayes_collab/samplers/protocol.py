@@ -15,7 +15,7 @@ from bayes_collab.models.target import Target
 
 __all__ = ["Kernel", "Position", "Sampler", "State", "Statistics", "Target"]
 
-RETUNE_GAP = 25  # draws, for a sampler that goes on retuning after warm-up
+RETUNE_GAP = 25  # draws at first, for a sampler that goes on retuning after warm-up
 
 Warmup = Annotated[int, Field(ge=0, le=1_000_000)]
 Length = Annotated[int, Field(ge=1, le=1_000_000)]

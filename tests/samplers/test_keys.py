@@ -23,8 +23,7 @@ def test_philox_gives_the_known_answers_of_random123(key, counter, wanted):
         np.array([int(word, 16) for word in text.split()], np.uint32)
         for text in (key, counter, wanted)
     )
-    found = philox(key, counter.reshape(2, 2).T[..., None])
-    assert found[..., 0].T.ravel().tolist() == wanted.tolist()
+    assert philox(key, counter).tolist() == wanted.tolist()
 
 
 def test_a_tree_of_keys_gives_independent_uniform_numbers():

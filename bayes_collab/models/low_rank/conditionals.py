@@ -71,7 +71,7 @@ class LowRankConditionals(Conditionals[Target]):
             theta = inside(V.T @ U)
             weight = target.power * block.inputs["trials"].T / (theta * (1 - theta))
             information = jnp.einsum("ji,cdi->jcd", weight, U[:, None] * U)
-            return _log_likelihood(target, block, U, V).sum(axis=1), information
+            return _log_likelihood(target, block, U, V, axis=1), information
 
         baseline, information = target.over_users(visit, None, position.local["u"])
         prior = jnp.broadcast_to(self.alpha * self.beta / (self.alpha + self.beta + 1), y.shape)
@@ -93,7 +93,7 @@ class LowRankConditionals(Conditionals[Target]):
 
             def log_density(x: Array) -> Array:
                 U = _blends(x, block)
-                log_likelihood = _log_likelihood(target, block, U, V).sum(axis=0)
+                log_likelihood = _log_likelihood(target, block, U, V, axis=0)
                 return self.user_log_prior(x, lam) + log_likelihood
 
             x, log_step = move(key, x.T, _each_with_grad(log_density), log_step, _USER_LEAPS)
@@ -107,9 +107,7 @@ class LowRankConditionals(Conditionals[Target]):
             def visit(_: Array, block: Block, carried: tuple) -> tuple[None, tuple]:
                 U, baseline = carried
                 return None, _each_with_grad(
-                    lambda y: (
-                        _log_likelihood(target, block, U, self._rates(y)).sum(axis=1) - baseline
-                    )
+                    lambda y: _log_likelihood(target, block, U, self._rates(y), axis=1) - baseline
                 )(y)
 
             _, likelihood = target.over_users(visit, None, (U, tuning.local.baseline))
@@ -142,10 +140,16 @@ def _blends(x: Float[Array, "rank users"], block: Block) -> Float[Array, "rank u
 
 
 def _log_likelihood(
-    target: Target, block: Block, U: Float[Array, "rank users"], V: Float[Array, "rank arms"]
-) -> Float[Array, "arms users"]:
+    target: Target,
+    block: Block,
+    U: Float[Array, "rank users"],
+    V: Float[Array, "rank arms"],
+    axis: int,
+) -> Array:
+    """Arms x users, summed over `axis`: by a product, or XLA would take the logarithms slowly."""
     trials, successes = block.inputs["trials"].T, block.inputs["successes"].T
-    return target.power * pulls_log_likelihood(trials, successes, V.T @ U)
+    cells = pulls_log_likelihood(trials, successes, V.T @ U)
+    return jnp.tensordot(cells, jnp.full(cells.shape[axis], target.power), (axis, 0))
 
 
 def _each_with_grad(
