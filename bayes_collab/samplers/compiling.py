@@ -22,7 +22,7 @@ _OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,  # a tenth faster, where the processor has it
     "xla_backend_optimization_level": 1,  # higher levels only take longer
 }
-# The older emitters take about half as long, but their gathers of long rows are slow.
+# The older emitters take about half as long, but their gathers and logarithms are slow.
 _BRIEF_OPTIONS = _OPTIONS | {"xla_cpu_use_fusion_emitters": False}
 _compiled: OrderedDict[Hashable, list[Compiled]] = OrderedDict()
 

@@ -12,6 +12,7 @@ from jax.stages import Lowered
 from jaxtyping import Array, Float, PyTree, Scalar, UInt32
 
 from bayes_collab.errors import InputError
+from bayes_collab.models.blocks import BLOCK_USERS
 from bayes_collab.models.draws import GeneratedQuantities
 from bayes_collab.models.sites import Arrays, Position, Sites
 from bayes_collab.models.target import Target, ThetaByBlock
@@ -23,7 +24,7 @@ from bayes_collab.samplers.protocol import Sampler, State
 _LONGEST_CHUNK = 25  # draws between returns to Python
 _CHUNK_VALUES = 2**20
 _POINTS_A_CALL = 64
-_FEW_USERS = 256
+_FEW_CELLS = 2048  # up to here, where users sum out, draws are as quick if compiled as Brief
 
 
 class Moments(NamedTuple):
@@ -64,8 +65,10 @@ class Programs(NamedTuple):
             state, moments = jax.eval_shape(partial(_start, sampler), target, seed)
             seeds = np.zeros((chunk, 2, 2), np.uint32)
             step = lowered(partial(_advance, sampler), target, seeds, state, moments, number, rate)
-            yield Brief(step) if target.capacity <= _FEW_USERS else step
-            yield Brief(lowered(partial(_retune, sampler), target, state))
+            cells = np.size(target.local.data.inputs.get("trials", ()))
+            yield Brief(step) if cells <= _FEW_CELLS and not state.position.local else step
+            retune = lowered(partial(_retune, sampler), target, state)
+            yield Brief(retune) if target.capacity <= BLOCK_USERS else retune
             yield Brief(lowered(partial(_start, sampler), target, seed))
 
         advance, retune, start = compiled(sampler, target, trace, progress=progress)
