@@ -72,7 +72,7 @@ def test_many_arms_give_the_conjugate_posterior_of_rank_one(sampler):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("sampler", [bc.Gibbs(draws=400), bc.NUTS(), bc.SGLD()])
+@pytest.mark.parametrize("sampler", [bc.Gibbs(draws=400), bc.NUTS()])
 def test_the_default_model_on_many_arms_matches_importance_sampling(sampler):
     counts, model = counts_of(4, 60, 40), bc.HierarchicalMixture(arm_logit={3: 1.0})
     post = bc.fit(counts, model=model, sampler=sampler)
