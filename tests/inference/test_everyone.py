@@ -61,7 +61,7 @@ def pooled():
 def test_everyone_informs_the_shared_sites(pooled):
     assert_is_the_beta_posterior(pooled, alike())
     assert "users set the peak" in pooled.verdict.notes[0]
-    assert len(pooled.fit.fitted_users) == pooled.fit.worth == 60_000
+    assert pooled.fit.worth == alike().trials.any(axis=1).sum()
 
 
 @pytest.mark.slow
@@ -110,7 +110,7 @@ def test_a_priority_sample_stands_for_everyone_and_sees_a_rare_arm():
     counts = alike()
     rows, weights = drawn(counts, 2048)
     assert len(set(rows)) == 2048
-    assert weights.sum() == pytest.approx(60_000, rel=0.06)
+    assert weights.sum() == pytest.approx(counts.trials.any(axis=1).sum(), rel=0.06)
     assert weights @ counts.successes[rows] == pytest.approx(counts.successes.sum(axis=0), rel=0.1)
     assert counts.trials[rows, 3].sum() > 50
 

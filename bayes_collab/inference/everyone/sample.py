@@ -33,7 +33,7 @@ def drawn(counts: Counts, size: int) -> tuple[Int[np.ndarray, " sample"], PerUse
         return np.arange(len(counts.users)), np.ones(len(counts.users))
     tables = counts.successes, counts.trials - counts.successes
     shares = sum(np.einsum("uc,c->u", x, 1 / np.maximum(x.sum(axis=0), 1)) for x in tables)
-    priority = shares / np.sum(shares) + 1 / len(counts.users)
+    priority = shares / np.sum(shares) + (shares > 0) / np.count_nonzero(shares) + 1e-15
     tickets = np.random.default_rng(0).random(len(priority)) / priority
     order = np.argpartition(tickets, size)
     rows = np.sort(order[:size])

@@ -58,8 +58,8 @@ class DatedMixture(HierarchicalMixture):
     Args:
         fitted_calls: The shared sites are fitted on up to so many recent calls of each user in
             order, and on the counts of older ones. A user's own rates follow their last 64.
-        followed_users: That order is followed for about so many users. The others inform the
-            shared sites by their counts, which costs far less.
+        followed_users: A sampler's steps follow that order for about so many users. The others
+            inform the shared sites by their counts, which costs far less.
         off_share: About the share of the time that phones are off. A Beta's two parameters.
         off_spread: How far that gathers in a third of the phones, from 0 to 1. A Beta.
         spell_days: The mean time after which a phone's state is drawn again. A log-normal's
