@@ -146,16 +146,6 @@ def rival_round(users: int) -> None:
     report("Vowpal Wabbit's round", start)
 
 
-def low_rank_fit(users: int) -> None:
-    use_compilation_cache()
-    counts, start = counted(users, weeks(users)), time.perf_counter()
-    sampler = bc.SGLD(scheme="alternating", chains=2, warmup=20, draws=20)
-    posterior = bc.fit(
-        counts, model=bc.LowRankMixture(), sampler=sampler, gate=bc.Gate(extensions=0)
-    )
-    report(f"{sampler}\n{posterior.verdict}\n", start)
-
-
 def history(options: argparse.Namespace) -> None:
     """Only build the state that `week` starts from. That needs no idle machine."""
     folder = options.folder / f"week-{options.users}"

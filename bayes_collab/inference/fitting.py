@@ -22,7 +22,7 @@ from bayes_collab.inference.gate import Gate
 from bayes_collab.inference.monitoring import Monitor, monitored_cells
 from bayes_collab.inference.posterior.fit import Fit, seeded
 from bayes_collab.inference.posterior.queries import Posterior
-from bayes_collab.inference.settings import MAX_USERS, FitSettings
+from bayes_collab.inference.settings import FitSettings
 from bayes_collab.inference.verdict import Verdict
 from bayes_collab.models.blocks import Layout
 from bayes_collab.models.draws import Draws
@@ -48,7 +48,7 @@ def fit(
     sampler: Sampler | None = None,
     gate: Gate | None = None,
     goal: str = "pickup",
-    max_users: int | None = MAX_USERS,
+    max_users: int | None = None,
     init: StartingValues | None = None,
     seed: int = 0,
     progress: bool = False,

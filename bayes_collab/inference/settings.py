@@ -25,7 +25,6 @@ from bayes_collab.samplers.kernels.nuts import NUTS
 from bayes_collab.samplers.protocol import Sampler
 from bayes_collab.samplers.registry import SAMPLERS
 
-MAX_USERS = None
 # A sample stands in for everyone only if it has several users for each shared value.
 _LEAST_SAMPLE, _LARGEST_SAMPLE, _USERS_A_VALUE = 2048, 16_384, 8
 _CANNOT_SPLIT = (
@@ -51,7 +50,7 @@ class FitSettings:
     sampler: Sampler
     gate: Gate
     goal: str = "pickup"
-    max_users: int | None = MAX_USERS
+    max_users: int | None = None
 
     @classmethod
     def of(
@@ -60,7 +59,7 @@ class FitSettings:
         sampler: Sampler | None = None,
         gate: Gate | None = None,
         goal: str = "pickup",
-        max_users: int | None = MAX_USERS,
+        max_users: int | None = None,
     ) -> Self:
         """None stands for the default model, sampler or gate. Raises InputError for a bad one."""
         checked = as_model(default_model() if model is None else model)

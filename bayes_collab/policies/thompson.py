@@ -17,7 +17,7 @@ from bayes_collab.errors import InputError, require_number
 from bayes_collab.inference.fitting import fit_counts
 from bayes_collab.inference.gate import Gate
 from bayes_collab.inference.posterior.queries import Posterior
-from bayes_collab.inference.settings import MAX_USERS, FitSettings
+from bayes_collab.inference.settings import FitSettings
 from bayes_collab.inference.verdict import Verdict
 from bayes_collab.models.outlook import LooksAhead
 from bayes_collab.policies.exploration import DIRECTED, ExplorationRule
@@ -68,7 +68,7 @@ class ThompsonSampling(SavablePolicy):
         gate: Gate | None = None,
         exploration: float | str = DIRECTED,
         goal: str = "pickup",
-        max_users: int | None = MAX_USERS,
+        max_users: int | None = None,
         seed: int = 0,
         progress: bool = False,
     ) -> None:

@@ -15,7 +15,7 @@ from bayes_collab.data.observations import Observations
 from bayes_collab.data.recent import RECENT_CALLS, Outcome
 from bayes_collab.errors import InputError, require_number, require_one_of
 from bayes_collab.models.anchor import Anchor
-from bayes_collab.models.blocks import Layout
+from bayes_collab.models.blocks import BLOCK_USERS, Layout
 from bayes_collab.models.classes.likelihood import Classes, ClassPulls
 from bayes_collab.models.classes.model import NO_CELLS, in_rows
 from bayes_collab.models.classes.rates import ClassRates
@@ -185,7 +185,10 @@ class DatedMixture(HierarchicalMixture):
         assert own.recent is not None
         order = followed_first(own.recent, period)
         # Users are dealt out to the blocks in turn, so the followed ones head every block.
-        followed = min(layout.size, -(-(followed_users or self.followed_users) // layout.blocks))
+        most = followed_users or self.followed_users
+        if weights is not None:  # some must stand for those who are known by their counts
+            most = min(most, max(BLOCK_USERS, len(users) // 2))
+        followed = min(layout.size, -(-most // layout.blocks))
         is_followed = np.arange(len(users)) < followed * layout.blocks
         calls = first_in_period(own.for_users(users[order]), period, self.fitted_calls, is_followed)
         counts = {"trials": calls.older_trials, "successes": calls.older_successes}

@@ -43,9 +43,8 @@ def read(path: Path) -> OldState:
             day = int(path.stat().st_mtime // 86_400)
             history.old_ledger = OldLedger.of(*hashes, files, day if day > _EARLIEST_DAY else None)
         policy = {key: record[key] for key in ("kind", "retired", "random", "policy")}
-        model = record["policy"]["settings"]["model"] if record["kind"] == "thompson" else {}
-        if model.get("kind") == "hierarchical":
-            model["dated"] = True  # it was the default model, which now follows calls in time
+        if record["kind"] == "thompson":
+            _update_defaults(record["policy"]["settings"])
         start = record["round_start"]
         return OldState(
             history,
@@ -53,6 +52,14 @@ def read(path: Path) -> OldState:
             record["seed"],
             start and Snapshot(start, _within("round_start", arrays)),
         )
+
+
+def _update_defaults(settings: dict) -> None:
+    """The format cannot tell a default from a choice, and these were the defaults."""
+    if settings["model"]["kind"] == "hierarchical":
+        settings["model"]["dated"] = True
+    if settings["max_users"] == 2048:
+        settings["max_users"] = None
 
 
 def _array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
