@@ -15,11 +15,13 @@ import re
 import resource
 import shlex
 import shutil
+import socket
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
 from itertools import islice
 from multiprocessing import get_context
 from pathlib import Path
@@ -46,6 +48,7 @@ from benchmarks.rivals import VowpalWabbit
 
 SLOTS, HISTORY = 14, 30
 BUDGET, LINES = 3.5, 0.3  # for each user. Both bind
+EVERYONE = slice(None)
 GIB = 2**20  # in the kibibytes of ru_maxrss
 
 
@@ -65,13 +68,13 @@ def counted(users: int, calls: Iterator[tuple[np.ndarray, np.ndarray]]) -> Count
     return Counts(pd.RangeIndex(users), pd.RangeIndex(SLOTS), trials, successes)
 
 
-def write_log(path: Path, users: int) -> None:
+def write_log(path: Path, users: int, rows: slice = EVERYONE) -> None:
     ids = pa.array([f"+91{9_000_000_000 + 7 * user}" for user in range(users)])
     slots = pa.array([f"slot-{slot}" for slot in range(SLOTS)])
     schema = pa.schema({"user": pa.string(), "slot": pa.string(), "reward": pa.int8()})
     with pq.ParquetWriter(path, schema) as file:
         for arms, rewards in islice(weeks(users), HISTORY):
-            file.write_table(pa.table([ids, slots.take(arms), rewards], schema=schema))
+            file.write_table(pa.table([ids, slots.take(arms), rewards], schema=schema)[rows])
 
 
 def command(folder: Path, arguments: str) -> str:
@@ -123,16 +126,20 @@ def report(name: str, start: float) -> None:
     print(f"{name}: {time.perf_counter() - start:.0f} s, {peak:.2f} GiB", flush=True)
 
 
-def our_round(users: int) -> None:
+def our_round(users: int, settings: dict[str, Any]) -> None:
     use_compilation_cache()
-    policy, calls, everyone = bc.ThompsonSampling(range(SLOTS)), weeks(users), np.arange(users)
+    policy, calls, everyone = (
+        bc.ThompsonSampling(range(SLOTS), **settings),
+        weeks(users),
+        np.arange(users),
+    )
     policy.update(counted(users, calls))
     policy.choose([0])
     arms, rewards = next(calls)
     start = time.perf_counter()
     policy.update(pd.DataFrame({"user": everyone, "arm": arms, "reward": rewards}))
     policy.choose(everyone)
-    report(f"Our warm round\n{policy.verdict}\n", start)
+    report(f"Our warm round {settings}\n{policy.verdict}\n", start)
 
 
 def rival_round(users: int) -> None:
@@ -177,7 +184,8 @@ def week(options: argparse.Namespace) -> None:
 
 
 def rival(_: argparse.Namespace) -> None:
-    apart(our_round, 1_000_000)
+    apart(our_round, 1_000_000, {})
+    apart(our_round, 1_000_000, {"model": bc.LowRankMixture(), "sampler": bc.SGLD()})
     apart(rival_round, 1_000_000)
 
 
@@ -191,16 +199,28 @@ def growth(options: argparse.Namespace) -> None:
         print(command(options.folder, f"plan {log.name} {flags}"), flush=True)
 
 
-def lowrank(_: argparse.Namespace) -> None:
-    apart(low_rank_fit, 1_000_000)
+def machines(options: argparse.Namespace) -> None:
+    """A first run on one process, and on two with half of the users each, which meet on loopback."""
+    folder, half = options.folder, options.users // 2
+    for name, rows in {"all": EVERYONE, "0": slice(half), "1": slice(half, None)}.items():
+        shutil.rmtree(folder / f"state-{name}", ignore_errors=True)
+        if not (log := folder / f"share-{name}.parquet").exists():
+            apart(write_log, log, options.users, rows)
+    job = "plan share-{0}.parquet --state state-{0} --out plan-{0}.csv "
+    print(command(folder, job.format("all")), flush=True)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        job += f"--own-users --coordinator 127.0.0.1:{free.getsockname()[1]} --processes 2 "
+    with ThreadPoolExecutor() as pool:
+        jobs = [f"{job.format(number)} --process-id {number}" for number in range(2)]
+        print(*pool.map(partial(command, folder), jobs), sep="\n", flush=True)
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (history, week, rival, growth, lowrank)}
+    parts = {part.__name__: part for part in (history, week, rival, growth, machines)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts)[1:])
-    parser.add_argument("--users", type=int, default=3_000_000, help="for `week`")
+    parser.add_argument("--users", type=int, default=3_000_000, help="for `week` and `machines`")
     parser.add_argument("--weeks", type=int, nargs="+", default=[26, 72], help="of history")
     parser.add_argument("--flags", default="", help="further options for the command")
     options = parser.parse_args()

@@ -37,6 +37,11 @@ class Block(NamedTuple):
     present: Bool[Array, " users"]
     anchor: Anchor | None = None  # where they stand in for everyone, in a model that sums them out
 
+    @property
+    def weight(self) -> Array:
+        """How many users each row stands for."""
+        return self.present if self.anchor is None else self.anchor.weight
+
     def for_scores(self) -> "Block":
         return self._replace(anchor=self.anchor and self.anchor.for_scores())
 
@@ -196,7 +201,8 @@ class Target(Generic[ModelT]):
         """Whether there are so many arms that metrics should be diagonal."""
         arms = jnp.shape(self.local.data.inputs.get("trials", ()))[-1]
         values = sum(leaf.size for leaf in position.shared.values())
-        return arms > _MOST_DENSE_ARMS and values > _MOST_DENSE_VALUES
+        # An anchored sample has several users a value, so a matrix costs no more than a gradient.
+        return arms > _MOST_DENSE_ARMS and values > _MOST_DENSE_VALUES and not self.is_anchored
 
     def metric(self, position: Position) -> Metric:
         """`curvature`, or in a wide target a diagonal, whose cost is linear in the arms."""

@@ -21,11 +21,11 @@ class Tuning(NamedTuple):
 
 class OneBlock(Conditionals[ClassTarget]):
     def init(self, target: ClassTarget, position: Position) -> Tuning:
-        empty = jnp.zeros(2 * ravel_pytree(position.shared)[0].shape)
+        empty = target.empty_metric(position)
         return Tuning(jnp.full(1, -1.3), empty, empty)
 
     def retune(self, target: ClassTarget, position: Position, tuning: Tuning) -> Tuning:
-        precision = blended(tuning.precision, target.curvature(position))
+        precision = blended(tuning.precision, target.metric(position))
         return Tuning(tuning.log_step, precision, covariance_root(precision))
 
     def sweep(

@@ -125,7 +125,7 @@ class ClassTarget(Target[DeclaresClasses]):
             log_joint, common = block_log_joint(classes, inputs)
             if "covariates" in inputs:
                 own = classes.shifted(inputs["covariates"]).log_weights
-                sizes.append(block.present @ jnp.exp(own))
+                sizes.append(block.weight @ jnp.exp(own))
             monitored = (
                 jnp.where(rows[:, None] >= 0, log_joint[rows], 0),
                 jnp.where(rows >= 0, block.inputs["trials"][rows, self.cell_arms], 0),

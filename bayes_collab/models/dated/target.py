@@ -83,7 +83,7 @@ class DatedTarget(ClassTarget):
             calls, tally = others.pop("calls").following(self.followed), others.pop("tally")
             classes, dynamics = trace_at(self.model, others, position.shared).result
             total, (on, off) = log_likelihood(classes, dynamics, calls, tally)
-            sizes = (block.present[:, None] * jnp.exp(classes.log_weights)).sum(axis=0)
+            sizes = (block.weight[:, None] * jnp.exp(classes.log_weights)).sum(axis=0)
             monitored = jnp.where(rows[:, None] >= 0, (on + off)[rows], 0)
             return None, (counted(block, total), sizes, monitored)
 
