@@ -19,7 +19,7 @@ def equilibrated(
     This is Ruiz's iteration, with the lengths estimated from random signs. Unlike the diagonal, a
     row's length is never negative or misleadingly small.
     """
-    signs = np.random.default_rng(0).choice(np.int8([-1, 1]), (_ROUNDS, _PROBES, size))
+    signs = jnp.array(np.random.default_rng(0).choice([-1, 1], (_ROUNDS, _PROBES, size)), jnp.int8)
 
     def scaled(precision: Array, vector: Array) -> Array:
         sd = jax.lax.rsqrt(precision)
