@@ -4,7 +4,7 @@ python -m benchmarks.scale FOLDER [--only PART ...] [--users N] [--weeks N ...]
 
 `week` times the command on a dated state that holds each number of `--weeks`. It can be stopped
 and run again, and then goes on from the state in FOLDER. `history` only builds that state.
-`rival`, `growth` and `lowrank` have no dates, and 30 calls of history a user. Nothing else should
+`rival`, `growth` and `machines` have no dates, and 30 calls of history a user. Nothing else should
 be running.
 """
 
@@ -200,7 +200,7 @@ def growth(options: argparse.Namespace) -> None:
 
 
 def machines(options: argparse.Namespace) -> None:
-    """A first run on one process, and on two with half of the users each, which meet on loopback."""
+    """A first run on one process, and on two that meet on loopback with half the users each."""
     folder, half = options.folder, options.users // 2
     for name, rows in {"all": EVERYONE, "0": slice(half), "1": slice(half, None)}.items():
         shutil.rmtree(folder / f"state-{name}", ignore_errors=True)
