@@ -40,6 +40,11 @@ def stage(name: str, total: float, unit: str) -> tqdm:
     )
 
 
+def logged(name: str, total: float, unit: str) -> tqdm:
+    """A `stage` only where progress goes to a log, for work that has its own bars."""
+    return stage(name, total, unit) if "file" in (_options.get() or {}) else tqdm(disable=True)
+
+
 class _Lines:
     def write(self, text: str) -> None:
         if line := text.strip():

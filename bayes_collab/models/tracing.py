@@ -154,19 +154,26 @@ def is_per_user(site: Site) -> bool:
 
 
 def require_protocol(model: NumPyroModel, arms: int, levels: Levels | None = None) -> None:
-    """Refuse a model that samplers would misread. Forget compiled code if the model has changed.
+    """Refuse a model that samplers would misread. `levels` describes any covariates it is given."""
+    _require_sound(model, arms, levels, _edits)
+    if notice_edits(model, arms, levels):
+        _require_sound(model, arms, levels, _edits)
+
+
+def notice_edits(model: NumPyroModel, arms: int, levels: Levels | None = None) -> bool:
+    """Whether the model has changed, in which case compiled code is forgotten.
 
     A function stays equal to itself when a variable that it reads is given a new value, so only
-    tracing it again can tell. `levels` describes the covariates, if it is to be given any.
+    tracing it again can tell.
     """
     global _edits
-    _require_sound(model, arms, levels, _edits)
     key, digest = (model, arms, levels), _digest(model, arms, levels)
-    if _digests.setdefault(key, digest) != digest:
+    if has_changed := _digests.get(key, digest) != digest:
         _edits += 1
         jax.clear_caches()
         _digests.clear()
-        require_protocol(model, arms, levels)
+    _digests[key] = digest
+    return has_changed
 
 
 def model_edits() -> int:

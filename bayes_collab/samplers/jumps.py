@@ -14,7 +14,7 @@ from jaxtyping import Float
 from scipy.optimize import linear_sum_assignment
 from scipy.special import log_softmax
 
-from bayes_collab.models.sites import Arrays
+from bayes_collab.models.sites import Arrays, flattened, unflattened
 
 _TRIAL_DRAWS = 50  # held out of each normal, to measure how often its jumps would be accepted
 _DRAWS_A_DIMENSION = 2
@@ -39,12 +39,12 @@ class Jumps:
     def between(cls, chains: Sequence[Arrays], density: Density) -> Self | None:
         """From each chain's draws. None if there is no mode that all the others can jump to."""
         draws = [_split(chain) for chain in chains]
-        if len(draws[0]) - _TRIAL_DRAWS < _DRAWS_A_DIMENSION * len(_flat(draws[0][0])):
+        if len(draws[0]) - _TRIAL_DRAWS < _DRAWS_A_DIMENSION * len(flattened(draws[0][0])):
             return None
         means, roots = [], []
         for chain in draws:
-            points = np.array([_flat(sites) for sites in chain[:-_TRIAL_DRAWS]])
-            gradients = np.array([_flat(density(sites)[1]) for sites in chain[:-_TRIAL_DRAWS]])
+            points = np.array([flattened(sites) for sites in chain[:-_TRIAL_DRAWS]])
+            gradients = np.array([flattened(density(sites)[1]) for sites in chain[:-_TRIAL_DRAWS]])
             if not np.isfinite(gradients).all() or not np.ptp(points, axis=0).all():
                 return None  # a stuck chain marks no mode
             means.append(points.mean(axis=0))
@@ -64,17 +64,17 @@ class Jumps:
     def attempt(self, sites: Arrays, rng: np.random.Generator) -> Arrays:
         """One Metropolis step, from the mode that the point seems to be in to any other."""
         count = len(self.means)
-        source = rng.choice(count, p=np.exp(self._log_membership(_flat(sites))))
+        source = rng.choice(count, p=np.exp(self._log_membership(flattened(sites))))
         goal = (source + int(rng.integers(1, count))) % count
         proposal, chance = self._proposal(sites, source, goal)
         return proposal if rng.random() < chance else sites
 
     def _proposal(self, sites: Arrays, source: int, goal: int) -> tuple[Arrays, float]:
         """Also the chance of accepting it."""
-        point = _flat(sites)
+        point = flattened(sites)
         standard = self.inverse_roots[source] @ (point - self.means[source])
         moved = self.means[goal] + self.roots[goal] @ standard
-        proposal = _shaped(moved, sites)
+        proposal = unflattened(moved, sites)
         gain = self.density(proposal)[0] - self.density(sites)[0]
         gain += self._log_membership(moved)[goal] - self._log_membership(point)[source]
         gain += self._log_volumes[goal] - self._log_volumes[source]
@@ -136,16 +136,3 @@ def _power(matrix: Matrix, exponent: float) -> Matrix:
 
 def _split(chain: Arrays) -> list[Arrays]:
     return [dict(zip(chain, values, strict=True)) for values in zip(*chain.values(), strict=True)]
-
-
-def _flat(sites: Arrays) -> Point:
-    return np.concatenate([np.ravel(sites[name]) for name in sorted(sites)], dtype=np.float64)
-
-
-def _shaped(point: Point, like: Arrays) -> Arrays:
-    names = sorted(like)
-    parts = np.split(point, np.cumsum([like[name].size for name in names])[:-1])
-    return {
-        name: part.reshape(like[name].shape).astype(like[name].dtype)
-        for name, part in zip(names, parts, strict=True)
-    }

@@ -4,7 +4,6 @@ Every leaf under a field named `local` has blocks of users on its first axis and
 the processes. Every other leaf is the same on all of them.
 """
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -33,10 +32,6 @@ def each_alone() -> Iterator[None]:
         yield
     finally:
         _alone.clear()
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def sharded(function: Callable[..., PyTree], arguments: tuple) -> Callable[..., PyTree]:

@@ -9,10 +9,12 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
+from bayes_collab.cores import cores
 from bayes_collab.models.blocks import Layout
 from bayes_collab.models.draws import Draws
 from bayes_collab.models.sites import Position
 from bayes_collab.models.target import Target
+from bayes_collab.progress import logged
 from bayes_collab.samplers import machines
 from bayes_collab.samplers.chain import Chain, WarmStart, stacked
 from bayes_collab.samplers.jumps import Jumps, aligned, last_draw
@@ -184,11 +186,13 @@ class Run:
         coming: int = 0,
     ) -> None:
         """XLA runs a chain on one core, so chains get threads. Machines must keep in step."""
-        workers = machines.cores() if machines.count() == 1 else 1
+        workers = cores() if machines.count() == 1 else 1
         total, stopped = (draws + coming) * len(self._chains), Event()
         style = {"desc": stage, "unit": "draw", "leave": not coming}
         with (
-            tqdm(total=total, disable=not self._show_progress, **style) as bar,
+            tqdm(total=total, **style)
+            if self._show_progress
+            else logged(stage, total, "draw") as bar,
             threadpool_limits(1, "blas"),  # its idle threads would spin on the other chains' cores
             ThreadPoolExecutor(workers) as pool,
         ):

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import dataclass
 
 import jax
 import numpy as np
@@ -10,6 +11,8 @@ import pandas as pd
 import pytest
 
 import bayes_collab as bc
+from bayes_collab.models.classes.likelihood import Classes
+from bayes_collab.models.classes.model import ClassModel
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="XDG_CACHE_HOME is Linux's")
 
@@ -98,3 +101,20 @@ def test_a_fit_sees_a_change_to_what_the_model_closes_over(capsys):
         shown = capsys.readouterr().err
         assert ("compiling" in shown) == compiles
         assert "0/1600" in shown, "the warm-up's bar counts the draws that follow it"
+
+
+@pytest.mark.slow
+def test_a_class_model_is_compiled_again_when_a_variable_that_it_reads_has_changed():
+    prior = [1.0]
+
+    @dataclass(frozen=True)
+    class Pooled(ClassModel):
+        def classes(self, arms):
+            rates = numpyro.sample("rates", dist.Beta(prior[0], 1.0).expand([1, arms]).to_event())
+            return Classes(jax.numpy.zeros(1), rates)
+
+    log = pd.DataFrame({"user": range(20), "arm": "am", "reward": 0})
+    for wins in (1.0, 60.0):
+        prior[0] = wins
+        mean = bc.fit(log, model=Pooled()).mean().to_numpy().mean()
+        assert mean == pytest.approx(wins / (wins + 21), abs=0.015)

@@ -32,6 +32,7 @@ from bayes_collab.models.draws import Draws
 from bayes_collab.models.protocol import CountTable, Model
 from bayes_collab.models.sites import USER_PLATE
 from bayes_collab.models.target import Cells
+from bayes_collab.models.tracing import notice_edits
 
 NO_CELLS = np.zeros(0, int), np.zeros(0, int)
 
@@ -72,7 +73,9 @@ class ClassModel(Model):
         raise NotImplementedError
 
     def require_protocol(self, columns: int, covariates: Covariates | None = None) -> None:
-        """`__call__` is known to be sound, and no theta is recorded."""
+        """`__call__` is known to be sound, but an outsider's `classes` may read any variable."""
+        if not type(self).__module__.startswith("bayes_collab."):
+            notice_edits(self, columns)
 
     def target(
         self,

@@ -17,7 +17,7 @@ from bayes_collab.models.distributions import beta_draw, inside, log_sum_exp
 from bayes_collab.models.draws import GeneratedQuantities
 from bayes_collab.models.sites import Arrays, Position, Sites
 from bayes_collab.models.target import LEAST_CURVATURE, Block, Target
-from bayes_collab.models.tracing import Trace, trace_at
+from bayes_collab.models.tracing import Trace, model_edits, trace_at
 
 # With few users a class, their scores span too few directions to be a metric on their own.
 _DIAGONAL_SHARE = 0.05
@@ -31,7 +31,7 @@ class ClassTarget(Target[DeclaresClasses]):
 
     @classmethod
     def _with_index(cls, model: DeclaresClasses, inputs: Arrays) -> dict[str, PyTree]:
-        if not _has_concentration(model, inputs["trials"].shape[-1]):
+        if not _has_concentration(model, inputs["trials"].shape[-1], model_edits()):
             return inputs
         return {**inputs, "tally": tally_blocks(inputs["trials"], inputs["successes"])}
 
@@ -199,6 +199,6 @@ def block_log_joint(
 
 
 @lru_cache(maxsize=32)
-def _has_concentration(model: DeclaresClasses, arms: int) -> bool:
+def _has_concentration(model: DeclaresClasses, arms: int, edits: int) -> bool:
     classes = jax.eval_shape(lambda: trace_at(model.classes, {"arms": arms}, {}).result)
     return classes.concentration is not None
