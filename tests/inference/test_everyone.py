@@ -151,23 +151,22 @@ def test_an_anchored_sample_has_everyones_slope_and_ignores_labels():
 
 
 def dated_calls(users, calls=6):
+    """And each user's rates. A phone is off for three calls at a time."""
     rng, user = np.random.default_rng(0), np.arange(users).repeat(calls)
-    arm, day = rng.integers(4, size=len(user)), np.tile(np.arange(calls), users)
-    is_off = rng.random(len(user)) < 0.15
-    return pd.DataFrame(
-        {
-            "user": user,
-            "arm": arm,
-            "reward": (~is_off & (rng.random(len(user)) < ROWS[user % 2, arm])).astype(int),
-            "unreachable": is_off.astype(int),
-            "time": pd.Timestamp("2026-01-05") + pd.to_timedelta(72 * day + 9 + 2 * arm, "h"),
-        }
-    )
+    rates = ROWS[np.arange(users) % 2] * rng.uniform(0.4, 1.2, (users, 1))
+    rates, arm = rng.beta(12 * rates, 12 * (1 - rates)), rng.integers(4, size=len(user))
+    is_off = (rng.random(len(user) // 3) < 0.15).repeat(3)
+    reward = ~is_off & (rng.random(len(user)) < rates[user, arm])
+    unreachable = ~reward & (rng.random(len(user)) < np.where(is_off, 0.8, 0.1))
+    days = np.tile(2 * np.arange(calls), users) + rng.integers(2, size=len(user))
+    time = pd.Timestamp("2026-01-05") + pd.to_timedelta(24 * days + 9 + 2 * arm, "h")
+    columns = {"user": user, "arm": arm, "reward": reward * 1, "unreachable": unreachable * 1}
+    return pd.DataFrame(columns | {"time": time}), rates
 
 
 @pytest.mark.slow
 def test_a_part_of_counts_is_what_the_dated_model_makes_of_users_it_does_not_follow():
-    log, model = dated_calls(64), bc.DatedMixture(rank=2)
+    log, model = dated_calls(64)[0], bc.DatedMixture(rank=2)
     counts = Counts.of(log)
     recent = RecentCalls.of_log(log, counts.users, counts.arms)
     observations, layout = replace(Observations.of(counts), recent=recent), Layout.of(64)
@@ -184,10 +183,12 @@ def test_a_part_of_counts_is_what_the_dated_model_makes_of_users_it_does_not_fol
 
 @pytest.mark.slow
 def test_the_dated_model_learns_from_everyone():
-    post = bc.fit(dated_calls(20_000), model=bc.DatedMixture(rank=2, followed_users=256))
+    log, rates = dated_calls(20_000)
+    model = bc.DatedMixture(rank=2, followed_users=256, fitted_calls=8)
+    post = bc.fit(log, model=model, gate=bc.Gate(extensions=2))
     assert post.verdict.passed
     assert post.fit.draws.users == 20_000
-    assert post.fit.arm_means.mean(axis=0) == pytest.approx(0.85 * ROWS.mean(axis=0), abs=0.008)
+    assert post.fit.arm_means.mean(axis=0) == pytest.approx(0.85 * rates.mean(axis=0), abs=0.012)
 
 
 @pytest.mark.slow
