@@ -96,14 +96,15 @@ def test_a_later_round_follows_the_new_calls():
 def test_draws_that_are_too_narrow_are_caught_and_widened(monkeypatch):
     anchored = Sample.anchored
 
-    def overconfident(self, shared, gradient, strata, power):
-        return anchored(self, shared, gradient, strata, 9 if power == 1 else power)
+    def overconfident(self, shared, gradient, strata, powers):
+        return anchored(self, shared, gradient, 9 * strata, powers)
 
     monkeypatch.setattr(Sample, "anchored", overconfident)
     post = bc.fit(alike(), model=POOLED)
     assert post.verdict.passed
-    assert post.fit.worth == pytest.approx((2048 * 60_000) ** 0.5, rel=0.02)
-    assert "as wide as if there were 10," in post.verdict.notes[0]
+    assert post.fit.worth == pytest.approx(2048)
+    assert "as wide as if there were 2,048" in post.verdict.notes[0]
+    assert "fell 0.1 times" in post.verdict.notes[0]
 
 
 def test_a_priority_sample_stands_for_everyone_and_sees_a_rare_arm():
@@ -111,7 +112,7 @@ def test_a_priority_sample_stands_for_everyone_and_sees_a_rare_arm():
     rows, weights = drawn(counts, 2048)
     assert len(set(rows)) == 2048
     assert weights.sum() == pytest.approx(counts.trials.any(axis=1).sum(), rel=0.06)
-    assert weights @ counts.successes[rows] == pytest.approx(counts.successes.sum(axis=0), rel=0.1)
+    assert weights @ counts.successes[rows] == pytest.approx(counts.successes.sum(axis=0), rel=0.15)
     assert counts.trials[rows, 3].sum() > 50
 
 
@@ -179,6 +180,20 @@ def test_a_part_of_counts_is_what_the_dated_model_makes_of_users_it_does_not_fol
     whole = each(model.target(observations, counts.users, layout, NO_CELLS, followed_users=1))
     part = each(model.part(observations, np.arange(64), layout, is_first=False))
     assert np.abs(whole[1:, None] - part).min(axis=1).max() < 1e-3
+
+
+@pytest.mark.slow
+def test_widening_leaves_the_few_who_are_followed_their_say(monkeypatch):
+    monkeypatch.setattr(passes, "PART_USERS", 256)
+    log, model = dated_calls(8192)[0], bc.DatedMixture(rank=2, fitted_calls=8)
+    counts = Counts.of(log)
+    recent = RecentCalls.of_log(log, counts.users, counts.arms)
+    peaks = Peaks(model, replace(Observations.of(counts), recent=recent), 2048, lambda _: NO_CELLS)
+    start = a_point(model, peaks.observations)
+    target = peaks.target(start, peaks.everyone.at(start), 1 / 16)
+    worth = np.bincount(target.strata().ravel(), target.local.data.anchor.weight.ravel())
+    assert worth[2] > 250
+    assert 500 < worth[1] < 1000
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ from scipy.linalg import solve_triangular
 
 from bayes_collab.data.observations import Observations
 from bayes_collab.inference.everyone.climbing import MOST_PASSES, Peak, climbed
-from bayes_collab.inference.everyone.passes import Everyone, Pass
+from bayes_collab.inference.everyone.passes import PART_USERS, Everyone, Pass
 from bayes_collab.inference.everyone.pooling import pooled_sample
 from bayes_collab.inference.everyone.sample import Sample, drawn
 from bayes_collab.models.blocks import Layout
@@ -21,6 +21,7 @@ from bayes_collab.progress import stage
 from bayes_collab.samplers import exchange
 
 _SCOUTED_PARTS = 2  # on which a fresh start is climbed, before it meets everyone
+_USERS_A_FOLLOWED = 4
 _DISPERSAL = 1.5  # of the chains' starts, in posterior sds
 
 
@@ -66,17 +67,37 @@ class Peaks:
 
     def target(self, shared: Arrays, found: Pass, power: float) -> ClassTarget:
         """Everyone's posterior near this point, with their likelihood raised to `power`."""
-        return self.sample.anchored(shared, found.by_likelihood, self._strata, power)
+        return self.sample.anchored(shared, found.by_likelihood, self._strata, self._powers(power))
 
     def starts(
         self, shared: Arrays, power: float, chains: int, rng: np.random.Generator
     ) -> list[Position]:
         """Dispersed about a peak, but less so along its ridges, which soon bend away."""
-        information, prior = self.sample.metric(shared, power * self._strata)
+        information, prior = self.sample.metric(shared, self._powers(power) * self._strata)
         stiffness = np.sqrt(1 + power * self._strata.sum())
         root = np.linalg.cholesky(information + np.diag(stiffness * prior))
         shifts = solve_triangular(root.T, rng.normal(0, _DISPERSAL, (len(root), chains))).T
         return [Position(unflattened(flattened(shared) + x, shared), {}) for x in shifts]
+
+    @property
+    def counted(self) -> int:
+        """The users who have had calls, on all machines."""
+        return int(self._strata[1:].sum())
+
+    @property
+    def highest_power(self) -> float:
+        """Below 1 where a few users' calls in order are all that explain very many users' counts.
+
+        The posterior is then a ridge too thin to sample, along which only the few can tell.
+        """
+        followed = self._strata[2]
+        return (
+            min(1, _USERS_A_FOLLOWED * max(followed, PART_USERS) / self.counted) if followed else 1
+        )
+
+    def _powers(self, power: float) -> np.ndarray:
+        """By stratum. None is worth over `power` of everyone, and a small one keeps its say."""
+        return np.minimum(1, power * self.counted / np.maximum(self._strata, 1))
 
     @cached_property
     def _strata(self) -> np.ndarray:
@@ -87,7 +108,10 @@ class Peaks:
         with stage("climbing", MOST_PASSES + 1, "pass") as bar:
 
             def density(shared: Arrays) -> Pass:
+                found = self.everyone.at(shared, parts)
+                if not bar.n:  # compiling says nothing of the time left
+                    bar.reset()
                 bar.update()
-                return self.everyone.at(shared, parts)
+                return found
 
             return climbed(density, lambda x: self.sample.metric(x, strata), start, strata.sum())

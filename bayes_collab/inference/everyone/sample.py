@@ -64,20 +64,26 @@ class Sample:
         return _information(scores, self._weights_for(strata)), prior_precision
 
     def anchored(
-        self, shared: Arrays, gradient: Point, strata: np.ndarray, power: float
+        self, shared: Arrays, gradient: Point, strata: np.ndarray, powers: np.ndarray
     ) -> ClassTarget:
         """Everyone's posterior, given the `gradient` of their log likelihood at this point.
 
-        The pulls are the nearest to their weights less 1 that give the sample that gradient.
+        Each stratum's likelihood has its own power. The pulls are the nearest to their weights
+        less 1 that give the sample that gradient, at the least of those powers.
         """
         (log_likelihood, scores, _), weights = self._terms(shared), self._weights_for(strata)
-        pulls = np.maximum(weights - 1, 0)
+        weights, pulls = powers[self._strata] * [weights, np.maximum(weights - 1, 0)]
         information = _information(scores, weights)
         factor = cho_factor(information + np.diag(_RIDGE * np.diag(information) + 1e-12))
-        step = cho_solve(factor, gradient - (weights - pulls) @ scores)
+        step = cho_solve(factor, powers[1:].min() * gradient - (weights - pulls) @ scores)
         pulls -= weights * (scores @ step)
         weights -= np.minimum(pulls, 0)  # the same slope, without a term that grows with the ratio
-        return self._with(log_likelihood, power * weights, power * np.maximum(pulls, 0))
+        return self._with(log_likelihood, weights, np.maximum(pulls, 0))
+
+    def rise(self, anchored: ClassTarget, shared: Arrays) -> float:
+        """Of the log likelihood from the anchor to this point, as `anchored` has it."""
+        anchor = jax.tree.map(np.ravel, anchored.local.data.anchor)
+        return float(anchor.terms(self._terms(shared).log_likelihood).sum())
 
     def _weights_for(self, strata: np.ndarray) -> PerUser:
         totals = np.bincount(self._strata, self._weights, STRATA)

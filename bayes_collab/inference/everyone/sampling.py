@@ -38,11 +38,11 @@ def sample_everyone(
     by a power of the likelihood, at most until they are as wide as the sample's own posterior.
     """
     peak = peaks.highest(*_starts(peaks, sampler, rng, warm, starts, progress))
-    users = int(peaks.everyone.strata.sum(axis=0)[1:].sum())
+    users, most = peaks.counted, peaks.highest_power
     least = min(1, len(peaks.users) / users)
     sampler = replace(sampler, warmup=round(_WARMUP_SHARE * sampler.warmup))
     # A peak that was still rising is not known well enough for the narrowest draws.
-    for power in dict.fromkeys([1.0] * peak.is_settled + [least**0.5, least]):
+    for power in dict.fromkeys([most] * peak.is_settled + [(most * least) ** 0.5, least]):
         run = Run(
             sampler,
             peaks.target(peak.shared, peak.found, power),
@@ -54,9 +54,9 @@ def sample_everyone(
         )
         sample = sample_until_passed if power == least else sample_briefly
         draws, verdict = sample(run, sampler.draws, monitor)
-        misfit = _misfit(peaks, peak, draws, power) if exchange.agreed(verdict.passed) else np.nan
+        misfit = _misfit(peaks, peak, draws) if exchange.agreed(verdict.passed) else np.nan
         # Draws that are too wide already are widened only if they fall further than wider ones.
-        if _LEAST_MISFIT < misfit < max(2, least**-0.5):
+        if _LEAST_MISFIT < misfit < max(2, (most / least) ** 0.5):
             break
     verdict = replace(verdict, notes=(_note(peaks, users, power, misfit), *verdict.notes))
     draws = draws._replace(anchor=peak.shared, users=users, power=power)
@@ -93,16 +93,16 @@ def _starts(
     return exchange.agreed(fresh + (ends(more) if more else [])), None
 
 
-def _misfit(peaks: Peaks, peak: Peak, draws: Draws, power: float) -> float:
+def _misfit(peaks: Peaks, peak: Peak, draws: Draws) -> float:
     """How far everyone's log likelihood falls from the peak, over how far the sample said."""
     checked = np.linspace(0, np.prod(draws.shape) - 1, _CHECKED_DRAWS + 1).astype(int)[1:]
-    exact, claimed = 0.0, 0.0
+    exact, claimed, anchored = 0.0, 0.0, peaks.target(peak.shared, peak.found, 1)
     for at in zip(*np.unravel_index(checked, draws.shape), strict=True):
-        found = peaks.everyone.at({name: x[at] for name, x in draws.shared.items()})
-        exact += power * (peak.found.log_likelihood - found.log_likelihood)
-        claimed -= draws.generated.log_likelihood[at]
+        shared = {name: x[at] for name, x in draws.shared.items()}
+        exact += peak.found.log_likelihood - peaks.everyone.at(shared).log_likelihood
+        claimed -= peaks.sample.rise(anchored, shared)
     # A small fall is lost in rounding, and does no harm.
-    slack = _CHECKED_DRAWS * (1 + power * peak.found.rounding)
+    slack = _CHECKED_DRAWS * (1 + peak.found.rounding)
     return float(exchange.agreed(np.float64((exact + slack) / (claimed + slack))))
 
 
@@ -114,7 +114,7 @@ def _note(peaks: Peaks, users: int, power: float, misfit: float) -> str:
     if power < 1:
         note += (
             f" The draws are as wide as if there were {power * users:,.0f} users, since narrower "
-            "ones could not be shown to be sound."
+            "ones could not be relied on."
         )
     if np.isfinite(misfit):
         note += (
