@@ -110,7 +110,7 @@ class Peaks:
             def density(shared: Arrays) -> Pass:
                 found = self.everyone.at(shared, parts)
                 if not bar.n:  # compiling says nothing of the time left
-                    bar.reset()
+                    bar.unpause()
                 bar.update()
                 return found
 
