@@ -234,7 +234,8 @@ def sign_symmetric(trials, successes=None):
 
 def symmetric_fit(**gate):
     rng = np.random.default_rng(0)
-    counts = counts_of(rng.binomial(3, special.expit(rng.normal(size=(60, 1))), (60, 3)), 3)
+    # With half as many calls, a chain now and then crosses between the signs.
+    counts = counts_of(rng.binomial(6, special.expit(rng.normal(size=(60, 1))), (60, 3)), 6)
     init = [{"w": w} for w in (-1.0, -1.0, 1.0, 1.0)]
     sampler = bc.NUTS(warmup=200, draws=400)
     return bc.fit(counts, model=sign_symmetric, sampler=sampler, init=init, gate=bc.Gate(**gate))
