@@ -150,7 +150,8 @@ def _written(schema: pa.Schema, groups: Iterable[pa.Table], rows: int) -> pa.Buf
             write_page_checksum=True,
         ) as writer,
     ):
-        for group in groups:
+        # Arrow 18 cannot read a file that has no group of rows.
+        for group in groups if rows else [schema.empty_table()]:
             writer.write_table(group)
             bar.update(len(group))
     return sink.getvalue()
