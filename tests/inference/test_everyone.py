@@ -17,6 +17,7 @@ from bayes_collab.inference.everyone.peaks import Peaks
 from bayes_collab.inference.everyone.sample import Sample, drawn
 from bayes_collab.inference.settings import FitSettings
 from bayes_collab.models.blocks import Layout
+from bayes_collab.models.classes.conditionals import OneBlock
 from bayes_collab.models.classes.model import NO_CELLS
 from bayes_collab.models.sites import Position, flattened, unflattened
 from bayes_collab.models.tracing import trace_at
@@ -255,3 +256,13 @@ def test_a_sample_grows_with_the_shared_sites_until_it_cannot_stand_in():
     assert sizes(50) == (4096, 40_000)
     assert sizes(250) == (None, 16_384)
     assert sizes(14, model=bc.LowRankMixture(8)) == (None, 40_000)
+
+
+def test_a_subclass_with_conditionals_of_its_own_is_moved_by_its_density_when_anchored():
+    class Conjugate(bc.HierarchicalMixture):
+        def conditionals(self):
+            return POOLED.conditionals()
+
+    assert isinstance(Conjugate().anchored_conditionals(), OneBlock)
+    for model in (bc.HierarchicalMixture(), bc.DatedMixture()):
+        assert type(model.anchored_conditionals()) is type(model.conditionals())

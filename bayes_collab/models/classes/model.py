@@ -49,6 +49,8 @@ class ClassModel(Model):
         # A parent's conditionals would sample the parent's posterior.
         if "classes" in vars(cls) and "conditionals" not in vars(cls):
             cls.conditionals = Model.conditionals  # type: ignore[method-assign]
+        # Nor may new conditionals, which could read the counts, be trusted on an anchored sample.
+        if "conditionals" in vars(cls) and "anchored_conditionals" not in vars(cls):
             cls.anchored_conditionals = ClassModel.anchored_conditionals  # type: ignore[method-assign]
 
     def __call__(
