@@ -16,6 +16,7 @@ from bayes_collab.data.observations import GOALS, Observations, outcome_count
 from bayes_collab.errors import InputError, require_one_of, require_whole
 from bayes_collab.inference.gate import Gate
 from bayes_collab.models.blocks import Layout
+from bayes_collab.models.classes.model import in_rows
 from bayes_collab.models.protocol import Model, as_model
 from bayes_collab.models.registry import MODELS, default_model
 from bayes_collab.models.tracing import trace_at
@@ -132,7 +133,7 @@ class FitSettings:
         # A row keeps its ticket from round to round, so the sample changes only as users join.
         tickets = np.random.default_rng(0).random(len(table.users))
         rows = np.sort(np.argpartition(tickets, most)[:most])
-        return Counts(table.users[rows], table.arms, table.trials[rows], table.successes[rows])
+        return in_rows(observations, rows).table
 
     def _needed_sample(self, observations: Observations) -> Any:
         """Infinite where no sample is to stand in for everyone."""

@@ -58,7 +58,7 @@ def sample_everyone(
         # Draws that are too wide already are widened only if they fall further than wider ones.
         if _LEAST_MISFIT < misfit < max(2, (most / least) ** 0.5):
             break
-    verdict = replace(verdict, notes=(_note(peaks, users, power, misfit), *verdict.notes))
+    verdict = replace(verdict, notes=(_note(peaks, power, misfit), *verdict.notes))
     draws = draws._replace(anchor=peak.shared, users=users, power=power)
     return draws, verdict, run.warm_start() if verdict.passed else None
 
@@ -81,7 +81,8 @@ def _starts(
         run = Run(
             own, alone, peaks.layout, rng, calls=peaks.calls, starts=starts, progress=progress
         )
-        return [run.warm_start().of_chain(chain).shared for chain in range(chains)]
+        ended = run.warm_start()
+        return [ended.of_chain(chain).shared for chain in range(chains)]
 
     fresh, earlier = ends(1 if warm else sampler.chains), warm.of_chain(0).shared if warm else {}
     is_warm = jax.tree.map(np.shape, earlier) == jax.tree.map(np.shape, fresh[0])
@@ -106,7 +107,8 @@ def _misfit(peaks: Peaks, peak: Peak, draws: Draws) -> float:
     return float(exchange.agreed(np.float64((exact + slack) / (claimed + slack))))
 
 
-def _note(peaks: Peaks, users: int, power: float, misfit: float) -> str:
+def _note(peaks: Peaks, power: float, misfit: float) -> str:
+    users = peaks.counted
     note = (
         f"Approximation: all {users:,} users set the peak of the shared parameters' posterior, "
         f"and the chains explored that one mode through a weighted sample of {len(peaks.users):,}."
