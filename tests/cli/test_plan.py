@@ -54,9 +54,7 @@ def files():
 
 def results(out="plan.csv", state="state"):
     manifest = json.loads(Path(state, "manifest.json").read_bytes())
-    # Older h5py stamps the posterior's file with the time, so its bytes may differ.
-    files = {name: digest for name, digest in manifest["files"].items() if not name.endswith(".nc")}
-    return Path(out).read_bytes(), manifest["state"], files
+    return Path(out).read_bytes(), manifest["state"], manifest["files"]
 
 
 def calls_held():
@@ -100,8 +98,9 @@ def test_the_state_keeps_its_posterior_for_explain_and_python_until_a_forget(mon
     assert first["arm"] in found["reasons"][0] and len(found["calls"]) == 30
     policy.save("state")
     pd.testing.assert_frame_equal(bc.load("state").posterior.mean(), means)
+    assert list(Path("state").rglob("*.bin"))
     plan(f"{QUICK} --forget {USERS[1]}")
-    assert bc.load("state").posterior is None and not list(Path("state").rglob("*.nc"))
+    assert bc.load("state").posterior is None and not list(Path("state").rglob("*.bin"))
     assert "own calls alone" in command(f"explain {USERS[0]} --state state").stdout
 
 
