@@ -125,6 +125,12 @@ _GROUP_OPTIONS = ("coordinator", "processes", "process_id", "listen", "own_users
     is_flag=True,
     help="On several machines: each has its own users, logs, state, limits and plan.",
 )
+@click.option(
+    "--pool",
+    multiple=True,
+    type=click.Choice(["budget", "lines"]),
+    help="With --own-users: add up the machines' limits, and spend them where they do most good.",
+)
 @fit_options
 @log_options
 @unattended
@@ -161,6 +167,8 @@ def plan(
 
     clock = weekly.Stopwatch()
     machines = Machines(_process_group({name: options.pop(name) for name in _GROUP_OPTIONS}))
+    if options["pool"] and not (machines.group and machines.group.own_users):
+        raise InputError("--pool needs --own-users, on several machines")
     listed = None if arms is None else split([arms])
     names = None if covariates is None else _covariates(covariates)
     flags = fitting if exploration is None else fitting | {"exploration": exploration}

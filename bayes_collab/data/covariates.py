@@ -1,6 +1,7 @@
 """What is known about users besides their calls: a table of numbers and categories, by id."""
 
 import io
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -48,6 +49,17 @@ class Covariates:
         require_same_spelling(table.index, users)
         seen = _rows(table, users) if len(users) else table
         return cls(table, tuple(_described(table[name], seen[name]) for name in table))
+
+    @classmethod
+    def read_as(cls, table: pd.DataFrame, columns: Iterable[Column]) -> Self:
+        """A checked table, with levels and scales that were found before, or on more users."""
+        columns = tuple(columns)
+        categories = {
+            name: table[name].astype("category").cat.set_categories(levels)
+            for name, levels, *_ in columns
+            if levels is not None
+        }
+        return cls(pd.DataFrame(dict(table.items()) | categories), columns)
 
     def values(self, users: pd.Index) -> dict[str, np.ndarray]:
         """A number, with NaN for a gap, or else a level's code, GAP or UNSEEN."""

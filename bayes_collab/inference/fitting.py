@@ -17,6 +17,7 @@ from bayes_collab.data.recent import RecentCalls
 from bayes_collab.errors import InputError
 from bayes_collab.inference.convergence import sample_until_passed
 from bayes_collab.inference.everyone.peaks import Peaks
+from bayes_collab.inference.everyone.pooling import on_common_scales
 from bayes_collab.inference.everyone.sampling import sample_everyone
 from bayes_collab.inference.gate import Gate
 from bayes_collab.inference.monitoring import Monitor, monitored_cells
@@ -30,7 +31,7 @@ from bayes_collab.models.regression.target import RegressionTarget, Sums
 from bayes_collab.models.sites import Position
 from bayes_collab.models.tracing import NumPyroModel, unconstrain
 from bayes_collab.progress import shown
-from bayes_collab.samplers import machines
+from bayes_collab.samplers import exchange, machines
 from bayes_collab.samplers.chain import WarmStart
 from bayes_collab.samplers.protocol import Sampler
 from bayes_collab.samplers.runner import Run
@@ -117,6 +118,8 @@ def fit_counts(
 ) -> tuple[Posterior, WarmStart | None]:
     """A posterior, whether or not it passed the gate, and where the next chains should start."""
     observations = replace(Observations.of(counts, settings.goal, covariates), recent=recent)
+    if exchange.OWN_USERS.is_set():
+        observations = on_common_scales(observations)
     settings.model_for(observations)  # refuses a model that does not suit them
     if not observations.trials.any():
         verdict = Verdict(passed=True, reasons=(NO_DATA,))

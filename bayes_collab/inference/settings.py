@@ -29,8 +29,8 @@ from bayes_collab.samplers.registry import SAMPLERS
 # A sample stands in for everyone only if it has several users for each shared value.
 _LEAST_SAMPLE, _LARGEST_SAMPLE, _USERS_A_VALUE = 2048, 16_384, 8
 _CANNOT_SPLIT = (
-    "processes with users of their own need --max-users all, no covariates, and a model whose "
-    "users sum out, with at most 2,048 shared values. Otherwise give them all the same logs"
+    "processes with users of their own need --max-users all, and a model whose users sum out, "
+    "with at most 2,048 shared values. Otherwise give them all the same logs"
 )
 SECTIONS = ("model", "sampler", "gate")
 _REGISTRIES = {"model": MODELS, "sampler": SAMPLERS}
@@ -118,7 +118,7 @@ class FitSettings:
         """How many users stand in for everyone while sampling, or None if a sampler reads all."""
         size = self._needed_sample(observations)
         if exchange.OWN_USERS.is_set():
-            if exchange.summed(np.array(size > _LARGEST_SAMPLE or bool(observations.covariates))):
+            if exchange.summed(np.array(size > _LARGEST_SAMPLE)):
                 raise InputError(_CANNOT_SPLIT)
             return size
         return size if size <= min(_LARGEST_SAMPLE, len(observations.users) / 2) else None

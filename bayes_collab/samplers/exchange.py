@@ -1,5 +1,6 @@
 """NumPy arrays between machines, to the last bit. Every machine must make the same calls."""
 
+import json
 from threading import Event
 
 import jax
@@ -17,15 +18,28 @@ def summed(values: np.ndarray) -> np.ndarray:
 
 def agreed(tree: PyTree) -> PyTree:
     """The first machine's values, where the others' might have been drawn or rounded otherwise."""
-    return jax.tree.map(lambda leaf: from_each(np.asarray(leaf))[0], tree)
+    rows = joined(jax.tree.map(lambda leaf: np.asarray(leaf)[None], tree))
+    return jax.tree.map(lambda leaf: leaf[0], rows)
 
 
-def joined(rows: np.ndarray) -> np.ndarray:
-    """Every machine's rows, of which each may have its own number."""
-    lengths = from_each(np.array(len(rows)))
-    padded = np.zeros((max(1, lengths.max()), *rows.shape[1:]), rows.dtype)
-    padded[: len(rows)] = rows
-    return np.concatenate([x[:n] for x, n in zip(from_each(padded), lengths, strict=True)])
+def joined(rows: PyTree) -> PyTree:
+    """Every machine's rows, of which each may have its own number, the same in all its arrays."""
+    if jax.process_count() == 1:
+        return rows
+    # In one message, since each new shape has to be compiled.
+    leaves, structure = jax.tree.flatten(rows)
+    kind = np.dtype([("", leaf.dtype, leaf.shape[1:]) for leaf in leaves])
+    lengths = from_each(np.array(len(leaves[0])))
+    padded = np.zeros(max(1, lengths.max()), kind)
+    for name, leaf in zip(kind.names or (), leaves, strict=True):
+        padded[name][: len(leaf)] = leaf
+    whole = np.concatenate([x[:n] for x, n in zip(from_each(padded), lengths, strict=True)])
+    return structure.unflatten([whole[name].copy() for name in kind.names or ()])
+
+
+def joined_words(words: list[str]) -> list[str]:
+    lines = joined(np.frombuffer(f"{json.dumps(words)}\n".encode(), np.uint8))
+    return [word for line in lines.tobytes().splitlines() for word in json.loads(line)]
 
 
 def from_each(values: np.ndarray) -> np.ndarray:

@@ -15,6 +15,8 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
+from bayes_collab.samplers import exchange
+
 _AXIS = "users"
 _alone = Event()
 
@@ -25,13 +27,25 @@ def count() -> int:
 
 
 @contextmanager
-def each_alone() -> Iterator[None]:
-    """Each machine runs whole chains of its own, which is quicker where a step is small."""
+def sharing_out_chains() -> Iterator[None]:
+    """Each machine runs some of the chains whole, which is quicker where a step is small."""
     _alone.set()
     try:
         yield
     finally:
         _alone.clear()
+
+
+def own_chains(chains: int) -> list[int]:
+    """The numbers of those that this machine runs. One that is not needed repeats the first."""
+    if not _alone.is_set():
+        return list(range(chains))
+    return np.array_split(range(chains), jax.process_count())[jax.process_index()].tolist() or [0]
+
+
+def all_chains(own: PyTree, chains: int) -> PyTree:
+    """From arrays whose first axis is `own_chains`."""
+    return jax.tree.map(lambda x: x[:chains], exchange.joined(own)) if _alone.is_set() else own
 
 
 def sharded(function: Callable[..., PyTree], arguments: tuple) -> Callable[..., PyTree]:

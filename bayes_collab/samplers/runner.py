@@ -6,6 +6,7 @@ from dataclasses import replace
 from threading import Event
 
 import numpy as np
+from jaxtyping import PyTree
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
@@ -72,7 +73,7 @@ class Run:
         density, early = self._chains[0].density(), draws.shape[1] // 4
         settled = [
             {name: values[index, early:] for name, values in draws.shared.items()}
-            for index in range(len(self._chains))
+            for index in range(self._sampler.chains)
         ]
         with threadpool_limits(1, "blas"):
             settled = aligned(settled, getattr(self._target.model, "archetype_sites", ()), density)
@@ -104,7 +105,7 @@ class Run:
             self._warm_up(warm_windows(self._sampler.warmup, 0), draws)
         self._has_sampled = True
         self._each("sampling", draws, lambda chain, tick: chain.sample(draws, tick))
-        chunk = stacked([chain.history() for chain in self._chains])
+        chunk = self._of_all([chain.history() for chain in self._chains])
         stride, moments = self._chains[0].stride, self._moments()
         return Draws(chunk.generated, chunk.statistics, chunk.shared, chunk.local, stride, *moments)
 
@@ -124,7 +125,7 @@ class Run:
         return self._particles is not None
 
     def warm_start(self) -> WarmStart:
-        ends = stacked([machines.fetched(chain.state.position) for chain in self._chains])
+        ends = self._of_all([machines.fetched(chain.state.position) for chain in self._chains])
         local = {
             name: np.stack([self._layout.merge(blocks) for blocks in chains])
             for name, chains in ends.local.items()
@@ -139,8 +140,8 @@ class Run:
         starts = particles.resampled(log_likelihoods(self._target, shared), self._rng)
         if starts is None:
             return False
-        for chain, own in zip(self._chains, starts, strict=True):
-            chain.branch(own)
+        for number, chain in zip(self._numbers, self._chains, strict=True):
+            chain.branch(starts[number])
         self.resampled_length = particles.length
         return True
 
@@ -153,14 +154,19 @@ class Run:
         programs = Programs.of(sampler, self._target, progress=self._show_progress)
         self._sampler, target = sampler, machines.placed(self._target)
         self.resampled_length = 0  # the draws that lineages ask for, where the chains have any
+        self._numbers = machines.own_chains(sampler.chains)
         self._chains: list[Chain] = [
             Chain(programs, target, self._layout, np.random.default_rng(seed), sampler.chains)
-            for seed in self._rng.integers(2**63, size=sampler.chains)
+            for seed in self._rng.integers(2**63, size=sampler.chains)[self._numbers]
         ]
 
+    def _of_all(self, own: list[PyTree]) -> PyTree:
+        return machines.all_chains(stacked(own), self._sampler.chains)
+
     def _begin(self, starts: Sequence[Position], windows: list[Window]) -> None:
-        for chain, start in zip(self._chains, starts, strict=False):
-            chain.move_to(start)
+        if starts:
+            for number, chain in zip(self._numbers, self._chains, strict=True):
+                chain.move_to(starts[number])
         self._warm_up(windows, max(self._sampler.draws, self.resampled_length))
         self._has_sampled = False
 

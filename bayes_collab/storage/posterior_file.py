@@ -19,7 +19,7 @@ from xarray.backends import H5NetCDFStore
 
 from bayes_collab.data import covariates
 from bayes_collab.data.counts import Counts
-from bayes_collab.data.ids import as_ids
+from bayes_collab.data.ids import TEXT, as_ids
 from bayes_collab.data.observations import Observations
 from bayes_collab.data.recent import RecentCalls
 from bayes_collab.errors import InputError
@@ -153,8 +153,27 @@ def _observation_arrays(observations: Observations) -> Arrays:
         "successes": table.successes.astype(smallest),
         **_prefixed("recent/", asdict(observations.recent) if observations.recent else {}),
         **({"period": np.array(observations.period)} if observations.period else {}),
-        **({} if known is None else {"covariates": covariates.to_bytes(known.table)}),
+        **({} if known is None else _covariate_arrays(known)),
     }
+
+
+def _covariate_arrays(known: covariates.Covariates) -> Arrays:
+    """The scales are kept, since other machines' users may have had a say in them."""
+    columns = [
+        [name, None if levels is None else levels.tolist(), shares.tolist(), *scale]
+        for name, levels, shares, *scale in known.columns
+    ]
+    return {"covariates": covariates.to_bytes(known.table), "scales": _json_bytes(columns)}
+
+
+def _covariates(arrays: Mapping[str, np.ndarray]) -> covariates.Covariates:
+    columns = (
+        covariates.Column(
+            name, None if levels is None else pd.Index(levels, dtype=TEXT), np.array(shares), *scale
+        )
+        for name, levels, shares, *scale in json.loads(arrays["scales"].tobytes())
+    )
+    return covariates.Covariates.read_as(covariates.from_bytes(arrays["covariates"]), columns)
 
 
 def _observations(arrays: Mapping[str, np.ndarray], goal: str) -> Observations:
@@ -163,10 +182,9 @@ def _observations(arrays: Mapping[str, np.ndarray], goal: str) -> Observations:
 
     counts = (arrays[name].astype(np.int32) for name in ("trials", "successes"))
     table = Counts(ids("users", "user"), ids("columns", "arm"), *counts)
-    calls, known = _within("recent/", arrays), None
+    calls = _within("recent/", arrays)
     recent = RecentCalls(**calls) if calls else None
-    if "covariates" in arrays:
-        known = covariates.Covariates.of(covariates.from_bytes(arrays["covariates"]), table.users)
+    known = _covariates(arrays) if "covariates" in arrays else None
     period = tuple(arrays["period"].tolist()) if "period" in arrays else None
     return Observations(table, ids("arms", "arm"), goal, recent, known, period)
 

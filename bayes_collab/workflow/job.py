@@ -61,6 +61,7 @@ class Job:
     allowed: Path | None = None
     capacity: Sequence[str] = ()
     calendar: Record = field(default_factory=dict)
+    pool: Sequence[str] = ()
     carry: Sequence[str] = ()
     user_header: str | None = None
     no_limits: bool = False

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,7 +11,13 @@ import pandas as pd
 
 from bayes_collab.data.recent import RECENT_CALLS
 from bayes_collab.errors import InputError
+from bayes_collab.policies.planning.pooling import borrowed, is_pooled, with_borrowed
+from bayes_collab.policies.planning.request import Request
+from bayes_collab.policies.planning.scores import Scorer
 from bayes_collab.policies.savable import SavablePolicy
+from bayes_collab.storage.state import Programme
+from bayes_collab.workflow.job import Job
+from bayes_collab.workflow.rounds import Round, Task
 
 if TYPE_CHECKING:  # one machine needs no JAX
     from bayes_collab.samplers.joining import ProcessGroup
@@ -19,9 +25,11 @@ if TYPE_CHECKING:  # one machine needs no JAX
 _COMPARED_IDS = 2**16
 _OTHER_INPUTS = "was given other logs, state or options than this one"
 _OTHER_KINDS = (
-    "has other slots, or another order of them, or other fitting options than this one. Also, all "
-    "or none must have calls, times of day, and users to plan for"
+    "has other fitting options, slots or covariates than this one, or has those in another order. "
+    "A covariate must be a number in all or a category in all. Also, all or none must have calls, "
+    "times of day, and users to plan for"
 )
+_OTHER_POOLS = "the processes must have the same --pool and days, and limit the same pooled slots"
 
 
 @dataclass
@@ -55,7 +63,7 @@ class Machines:
             raise
 
     def require_agreement(
-        self, policy: SavablePolicy, seed: int | None, *, has_users: bool, is_needed: bool
+        self, job: Job, policy: SavablePolicy, request: Request, *, is_needed: bool
     ) -> bool:
         """Stop unless the machines can make one fit. Returns whether any of them needs it."""
         if self.group is None:
@@ -63,18 +71,23 @@ class Machines:
         from bayes_collab.samplers import exchange
         from bayes_collab.samplers.joining import all_agree
 
+        pooling, has_users = _pooling(job, request), len(request.users) > 0
         self.has_compared, (record, arrays) = True, policy.snapshot()
         counts, recent, tables = policy.counts, policy.history.recent(RECENT_CALLS), []
         if self.group.own_users:
-            kinds = [counts.arms.tolist(), bool(counts.trials.any()), bool(recent)]
+            known = {} if policy.covariates is None else policy.covariates
+            covariates = [(name, column.dtype == float) for name, column in known.items()]
+            kinds = [counts.arms.tolist(), covariates, bool(counts.trials.any()), bool(recent)]
             facts, fault = [record["policy"]["settings"], kinds, has_users], _OTHER_KINDS
         else:
-            facts, fault = [record, seed, has_users, is_needed], _OTHER_INPUTS
+            facts, fault = [record, job.seed, has_users, is_needed], _OTHER_INPUTS
             tables = [*counts.tables, *vars(recent).values(), *arrays.values()]
         parts = (np.ascontiguousarray(table).data for table in tables)
         if not all_agree([json.dumps(facts).encode(), *parts]):
             raise InputError(f"another process failed, or {fault}")
         if self.group.own_users:
+            if not all_agree([json.dumps(pooling).encode()]):
+                raise InputError(_OTHER_POOLS)
             # The same people have the smallest hashes everywhere, so a few stand for all.
             hashes = pd.util.hash_array(counts.users.astype(str).to_numpy(), categorize=False)
             least = exchange.joined(np.sort(hashes)[:_COMPARED_IDS])
@@ -83,3 +96,40 @@ class Machines:
                     "two processes have some of the same users, who would get two plans"
                 )
         return bool(exchange.summed(np.array(is_needed)))
+
+
+def pooled(
+    job: Job, programme: Programme, task: Task, scorer: Scorer | None, kept: Round | None
+) -> Task:
+    """With what this machine borrows from the others under `--pool`, or lends to them."""
+    earlier = programme.rounds[task.position] if task.position < len(programme.rounds) else {}
+    if job.pool:
+        from bayes_collab.samplers import exchange
+
+        standing = np.array(earlier["borrowed"]) if kept else None
+        amounts = borrowed(task.treated, scorer, job.pool, exchange.summed, standing=standing)
+    elif "pool" in earlier and task.limits.calendar == task.earlier_limits.calendar:
+        # The others' plans stand, so what was lent to them cannot be spent again.
+        amounts = np.zeros(1 + len(task.treated.arms))
+        amounts[: len(earlier["borrowed"])] = earlier["borrowed"]
+    else:
+        return task
+    try:
+        treated = task.treated if kept else with_borrowed(task.treated, amounts)
+    except InputError as error:
+        raise InputError(
+            f"the other processes' plans stand, and took some of this one's limits, so {error}"
+        ) from None
+    pooling = {"pool": sorted(set(job.pool)) or earlier["pool"], "borrowed": amounts.tolist()}
+    return replace(task, treated=treated, pooling=pooling)
+
+
+def _pooling(job: Job, request: Request) -> list[object]:
+    """What must be the same on all the machines for them to pool their limits."""
+    if not job.pool:
+        return []
+    for name in job.pool:
+        if request.calendar is None or not is_pooled(request.calendar, [name]).any():
+            raise InputError(f"--pool {name} needs --{name}, which this process brings to the pool")
+    assert request.calendar is not None
+    return [is_pooled(request.calendar, job.pool).tolist(), request.calendar.midnights.tolist()]

@@ -1,6 +1,6 @@
 """A round of the weekly job: what is asked of it, its plan, and the record that the state keeps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +42,8 @@ class Task:
     columns: pd.DataFrame  # of the roster, if the pilot or the report needs them
     absent: int  # how many were left out for that
     last_day: int | None  # of the calls so far
+    # Under `--pool`: its names, and what was `borrowed` of the budget and of each arm's lines.
+    pooling: Record = field(default_factory=dict)
 
 
 class Round(NamedTuple):
@@ -76,13 +78,14 @@ def task_for(job: Job, observed: Observed, is_new_week: bool) -> Task:
     )  # fmt: skip
 
 
-def kept_round(observed: Observed, task: Task) -> Round | None:
+def kept_round(job: Job, observed: Observed, task: Task) -> Round | None:
     """The latest round, if it is still the one asked for. Forgotten users are already out of it."""
     programme = observed.state.programme
     if not (observed.is_unchanged and programme.rounds and task.limits.equals(task.earlier_limits)):
         return None
     record, number = programme.rounds[-1], len(programme.rounds)
     is_same = record.get("pilot") == (task.pilot and task.pilot.record)
+    is_same &= not job.pool or record.get("pool") == sorted(set(job.pool))
     if is_same and programme.planned_users(number).equals(task.request.asked):
         return Round(programme.plan(number), record, is_kept=True)
     return None
@@ -108,7 +111,7 @@ def new_round(state: State, task: Task, scorer: Scorer | None) -> Round:
         "pilot": task.pilot and task.pilot.record,
         "goal": "pickup" if forecasts_answers else policy.settings().get("goal", "pickup"),
     }
-    return Round(plan, record | _forecasts(policy, task.treated, treated, plan))
+    return Round(plan, record | task.pooling | _forecasts(policy, task.treated, treated, plan))
 
 
 def keep_round(programme: Programme, task: Task, round_: Round) -> None:

@@ -34,6 +34,7 @@ def facts(week: Week) -> dict[str, object]:
         "planned_users": len(week.task.request.users),
         "absent": week.task.absent,
         "control_users": week.task.is_control.sum(),
+        "borrowed": week.task.pooling.get("borrowed"),
         "last_week": week.review and week.review._asdict(),
         "forecast": week.round.record.get("totals"),
         "forecast_basis": week.round.record.get("basis"),
@@ -106,7 +107,18 @@ def _limits(week: Week) -> list[str]:
     return [
         f"Kept this week's {', '.join(kept)}." if kept else "",
         f"The last plan had {', '.join(dropped)}, and this one has not." if dropped else "",
+        _pool(week),
     ]
+
+
+def _pool(week: Week) -> str:
+    if not (pooling := week.task.pooling):
+        return ""
+    budget, *lines = pooling["borrowed"]
+    changes = [f"the budget by {budget:+,.0f}"] * ("budget" in pooling["pool"])
+    if "lines" in pooling["pool"]:
+        changes.append(f"each slot's lines by {min(lines):+,.0f} to {max(lines):+,.0f}")
+    return f"Pooling changed {', and '.join(changes)}."
 
 
 def _people(week: Week) -> list[str]:

@@ -18,7 +18,7 @@ from bayes_collab.storage.state import State, read_state, write_state
 from bayes_collab.workflow.importing import Imported, import_exports
 from bayes_collab.workflow.job import Job
 from bayes_collab.workflow.limits import for_dialler
-from bayes_collab.workflow.machines import Machines
+from bayes_collab.workflow.machines import Machines, pooled
 from bayes_collab.workflow.observing import Observed, observe, require_text_ids, start_round
 from bayes_collab.workflow.reporting import try_report
 from bayes_collab.workflow.review import Review, review
@@ -83,7 +83,7 @@ def run(job: Job, saved: State | None, machines: Machines, clock: Stopwatch) -> 
     imported = import_exports(job, saved)
     observed = observe(job, saved, imported)
     task = task_for(job, observed, is_new_week=imported.has_new_calls)
-    state, kept = observed.state, kept_round(observed, task)
+    state, kept = observed.state, kept_round(job, observed, task)
     last = review(state, task.position, task.last_day) if machines.leads else None
     clock.lap("read")
 
@@ -92,6 +92,7 @@ def run(job: Job, saved: State | None, machines: Machines, clock: Stopwatch) -> 
     if not machines.leads:
         return None
 
+    task = pooled(job, state.programme, task, scorer, kept)
     round_ = kept or new_round(state, task, scorer)
     clock.lap("choose")
 
@@ -108,13 +109,10 @@ def _fit(
 ) -> Scorer | None:
     """Fit and check. A failed gate raises only under `on_fail="raise"`."""
     policy = observed.state.policy
-    has_users = len(request.users) > 0
-    is_needed = machines.require_agreement(
-        policy, job.seed, has_users=has_users, is_needed=is_needed
-    )
+    is_needed = machines.require_agreement(job, policy, request, is_needed=is_needed)
     if is_needed:
         start_round(job, observed)
-        if has_users:  # a new one is coming, and the calls of this one take room
+        if len(request.users):  # a new one is coming, and the calls of this one take room
             observed.state.programme.drop_posterior()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # the summary gives the verdict

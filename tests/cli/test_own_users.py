@@ -12,6 +12,7 @@ import pytest
 
 import bayes_collab as bc
 from bayes_collab.models.registry import MODELS
+from bayes_collab.policies.planning.forecast import forecast
 from tests.cli.test_machines import COMMAND, DOOMED, alone
 
 pytestmark = pytest.mark.slow
@@ -19,6 +20,7 @@ pytestmark = pytest.mark.slow
 ADDRESSES = ("10.77.0.1", "10.77.0.2")
 ROUTINES = np.array([[0.7, 0.55, 0.25], [0.25, 0.4, 0.65]])
 READING = "--slot-edges 8,12,16,20"
+BUDGETED = "--start 2026-01-19 --budget 100"
 SMALL = {"dated": "followed_users = 128\nfitted_calls = 8"}
 
 
@@ -107,10 +109,51 @@ def test_each_plans_its_own_users_from_the_posterior_of_all(together, kind):
         assert set(plan["user"]) == set(post.mean().index) == {f"{name}{n}" for n in range(users)}
         assert "all 17,000 users" in post.verdict.notes[0]
         found = post.fit.arm_means
+        np.testing.assert_array_equal(found, bc.load("state0").posterior.fit.arm_means)
+        assert len(np.unique(post.fit.draws.generated.log_likelihood[:, -1])) == 4
         sd = np.maximum(found.std(axis=0), whole.std(axis=0))
         assert (abs(found.mean(axis=0) - whole.mean(axis=0)) < 0.6 * sd).all()
         with pytest.raises(bc.InputError, match="other machines"):
             post.extend()
+
+
+def test_covariates_are_read_on_common_scales_and_a_budget_is_pooled(together):
+    rng, people = np.random.default_rng(0), []
+    for name, users, share, towns in (("a", 3000, 0.9, "xy"), ("b", 2000, 0.1, "zy")):
+        write_region(name, users, share)
+        columns = {"town": rng.choice(list(towns), users), "age": rng.normal(30 * share, 5, users)}
+        people.append(pd.DataFrame(columns, [f"{name}{n}" for n in range(users)]))
+        people[-1].to_csv(f"{name}.csv", index_label="user")
+    Path("m.toml").write_text(f'[model]\nkind = "dated"\nrank = 2\n{SMALL["dated"]}')
+    job = f"{READING} --model m.toml --covariates town,age --start 2026-01-19 --schedule 2,1"
+    jobs = [f"{name}0.csv --roster {name}.csv {job} --budget 4000" for name in "ab"]
+    results = together(*(f"{own} --pool budget" for own in jobs))
+    assert [status for _, status in results] == [0, 0], results
+    assert all("Pooling changed the budget by" in printed for printed, _ in results)
+
+    def calls(path):
+        return forecast(pd.read_csv(path)).loc["calls", "mean"]
+
+    spent = [calls(f"{number}.csv") for number in range(2)]
+    assert 7900 < sum(spent) <= 8000.1
+    assert spent[0] / 3000 == pytest.approx(spent[1] / 2000, rel=0.1)  # the regions are as hard
+
+    everyone, newcomers = pd.concat(people), pd.DataFrame({"town": ["x", "z"], "age": [27.0, 3.0]})
+    posteriors = [bc.load(f"state{number}").posterior for number in range(2)]
+    for post in posteriors:
+        town, age = post.fit.observations.covariates.columns
+        shares = everyone["town"].value_counts(normalize=True)
+        np.testing.assert_allclose(town.shares, shares[town.levels])
+        np.testing.assert_allclose(age[3:], [everyone["age"].mean(), everyone["age"].std(ddof=0)])
+        # Each process has seen only one of these towns.
+        means = post.mean(users=newcomers.index, covariates=newcomers).to_numpy()
+        np.testing.assert_allclose(
+            means, 0.9 * np.array([[9, 1], [1, 9]]) / 10 @ ROUTINES, atol=0.05
+        )
+
+    # Planned again alone, the lender does not spend what the other was given.
+    assert alone(f"{jobs[1]} --state state1 --out again.csv --seed 1").exit_code == 0
+    assert calls("again.csv") == pytest.approx(spent[1], rel=0.02)
 
 
 def test_a_killed_process_loses_nothing_and_one_that_is_ahead_still_helps(together):
@@ -138,6 +181,7 @@ def test_a_killed_process_loses_nothing_and_one_that_is_ahead_still_helps(togeth
         ("a0.csv", "a0.csv b0.csv", "same users"),
         ("a0.csv", "b0.csv --rank 3", "other fitting options"),
         ("a0.csv --max-users 50", "b0.csv --max-users 50", "--max-users all"),
+        (f"a0.csv {BUDGETED} --pool budget", f"b0.csv {BUDGETED}", "the same --pool"),
     ],
 )
 def test_shares_that_cannot_be_fitted_together_stop_both(together, first, second, message):

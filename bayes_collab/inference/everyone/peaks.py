@@ -50,7 +50,7 @@ class Peaks:
             source, (rows, weights) = observations, drawn(observations.table, size)
             self.users = observations.users[rows]
         self.observations, self.layout = observations, Layout.of(len(self.users))
-        self.cells = monitor((len(self.users), len(source.table.arms)))
+        self.cells = exchange.agreed(monitor((len(self.users), len(source.table.arms))))
         self.calls = int(source.table.for_users(self.users).trials.sum())
         self.sample = Sample(summed.target(source, self.users, self.layout, self.cells, weights))
         self.everyone = Everyone(summed, observations)

@@ -6,21 +6,55 @@ import numpy as np
 import pandas as pd
 
 from bayes_collab.data.counts import Counts
+from bayes_collab.data.covariates import Column, Covariates
+from bayes_collab.data.ids import TEXT
 from bayes_collab.data.observations import Observations
 from bayes_collab.data.recent import RecentCalls
 from bayes_collab.inference.everyone.sample import PerUser, drawn
 from bayes_collab.samplers import exchange
+
+_ROUNDING = 1e-12
 
 
 def pooled_sample(own: Observations, size: int) -> tuple[Observations, PerUser]:
     """Its users, who are numbered and not named, and their weights. All machines get the same."""
     users = len(own.users)
     rows, weights = drawn(own.table, max(1, size * users // exchange.summed(np.array(users))))
-    trials, successes = (exchange.joined(x[rows]) for x in (own.trials, own.successes))
+    trials, successes, weights = exchange.joined((own.trials[rows], own.successes[rows], weights))
     table, recent = Counts(pd.RangeIndex(len(trials)), own.table.arms, trials, successes), None
     if own.recent:
         calls = own.recent.take(rows)
-        fields = np.diff(calls.starts), calls.arm, calls.minute, calls.outcome
-        sizes, *columns = map(exchange.joined, fields)
-        recent = RecentCalls(np.append(0, sizes.cumsum()), *columns)
-    return replace(own, table=table, recent=recent), exchange.joined(weights)
+        starts = np.append(0, exchange.joined(np.diff(calls.starts)).cumsum())
+        recent = RecentCalls(starts, *exchange.joined((calls.arm, calls.minute, calls.outcome)))
+    if (covariates := own.covariates) is not None:
+        values = exchange.joined(covariates.values(own.users[rows]))
+        columns = {
+            name: values[name]
+            if levels is None
+            else pd.Categorical.from_codes(values[name], levels)
+            for name, levels, *_ in covariates.columns
+        }
+        covariates = replace(covariates, table=pd.DataFrame(columns))
+    return replace(own, table=table, recent=recent, covariates=covariates), weights
+
+
+def on_common_scales(own: Observations) -> Observations:
+    """With the covariates' levels, shares, means and sds taken over every machine's users."""
+    if own.covariates is None:
+        return own
+    users, columns = exchange.summed(np.array(len(own.users))), []
+    for (name, levels, shares, *_), values in zip(
+        own.covariates.columns, own.covariates.values(own.users).values(), strict=True
+    ):
+        if levels is None:
+            known = values[~np.isnan(values)]
+            count = max(1, exchange.summed(np.array(len(known))))
+            mean = exchange.summed(known.sum()) / count
+            sd = np.sqrt(exchange.summed(np.square(known - mean).sum()) / count)
+            is_constant = sd <= _ROUNDING * abs(mean)
+            columns.append(Column(name, None, shares, float(mean), 1.0 if is_constant else sd))
+        else:
+            common = pd.Index(exchange.joined_words(levels.tolist()), dtype=TEXT).unique()
+            counts = pd.Series(shares * len(own.users), levels).reindex(common, fill_value=0)
+            columns.append(Column(name, common, exchange.summed(counts.to_numpy()) / users))
+    return replace(own, covariates=Covariates.read_as(own.covariates.table, columns))

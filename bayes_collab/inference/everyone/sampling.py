@@ -23,7 +23,7 @@ _CHECKED_DRAWS = 4
 _LEAST_MISFIT = 0.7  # below it, the draws are too narrow by more than 15%
 
 
-@machines.each_alone()
+@machines.sharing_out_chains()
 def sample_everyone(
     peaks: Peaks,
     sampler: Sampler,
@@ -54,7 +54,7 @@ def sample_everyone(
         )
         sample = sample_until_passed if power == least else sample_briefly
         draws, verdict = sample(run, sampler.draws, monitor)
-        misfit = _misfit(peaks, peak, draws) if exchange.agreed(verdict.passed) else np.nan
+        misfit = _misfit(peaks, peak, draws) if verdict.passed else np.nan
         # Draws that are too wide already are widened only if they fall further than wider ones.
         if _LEAST_MISFIT < misfit < max(2, (most / least) ** 0.5):
             break
@@ -87,11 +87,9 @@ def _starts(
     fresh, earlier = ends(1 if warm else sampler.chains), warm.of_chain(0).shared if warm else {}
     is_warm = jax.tree.map(np.shape, earlier) == jax.tree.map(np.shape, fresh[0])
     if not exchange.summed(np.array(int(not is_warm))):
-        return exchange.agreed(
-            (fresh, {n: x.astype(fresh[0][n].dtype) for n, x in earlier.items()})
-        )
+        return fresh, exchange.agreed({n: x.astype(fresh[0][n].dtype) for n, x in earlier.items()})
     more = sampler.chains - len(fresh)
-    return exchange.agreed(fresh + (ends(more) if more else [])), None
+    return fresh + (ends(more) if more else []), None
 
 
 def _misfit(peaks: Peaks, peak: Peak, draws: Draws) -> float:

@@ -124,6 +124,10 @@ class Calendar:
         lines = self.lines.copy()
         lines[np.isfinite(lines)] = np.floor(share * lines[np.isfinite(lines)] + 1e-9)
         budget = self.budget if np.isinf(self.budget) else share * self.budget
+        return self.limited(budget, lines)
+
+    def limited(self, budget: float, lines: Float[np.ndarray, " arms"]) -> Self:
+        """With other limits. A slot that has no lines is closed."""
         return replace(self, budget=budget, lines=lines, is_open=self.is_open & (lines > 0))
 
     def clock_order(self, arms: Int[np.ndarray, "plans calls"]) -> Int[np.ndarray, "plans calls"]:

@@ -10,6 +10,8 @@ Such a block is planned under one draw and forecast under others, which its plan
 """
 
 from bisect import bisect
+from collections import deque
+from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from typing import NamedTuple
@@ -25,17 +27,13 @@ from bayes_collab.policies.planning.best_weeks import BestWeeks, Chosen, Prices,
 from bayes_collab.policies.planning.calendar import Calendar
 from bayes_collab.policies.planning.day_sets import DaySets
 from bayes_collab.policies.planning.draft import Draft
+from bayes_collab.policies.planning.prices import HIGHEST_PRICE, PerLimit, clearing_prices
 from bayes_collab.policies.planning.scores import OutlookOf
 
 LEAST_PRICE = 0.02  # so even with no budget, an all but hopeless call is left out
-_ONE_CALL_PRICE = 100.0  # above any message's worth
 _MOST_SET_USERS, _MOST_USERS = 2**19, 2048  # in a block
-_MOST_STEPS = 30
 _FEWEST_BLOCKS = 16  # for them to share the draws out
 _CHANCE_ERROR = 0.03  # the Monte Carlo error of a call's chance, within which fewer draws will do
-# For the budget and for a slot's lines: the share of the room that prices aim to leave, how near
-# that they must come, and the first change of a price for each unit of relative error.
-_SPARE, _TOLERANCE, _GAIN = (0.003, 0.02), (0.004, 0.04), (0.4, 0.04)
 
 
 class _Loads(NamedTuple):
@@ -48,7 +46,7 @@ class _Loads(NamedTuple):
     def plus(self, other: "_Loads", times: float = 1) -> "_Loads":
         return _Loads(*(mine + times * theirs for mine, theirs in zip(self, other, strict=True)))
 
-    def needs(self, calendar: Calendar) -> Float[np.ndarray, " 1+slots"]:
+    def needs(self, calendar: Calendar) -> PerLimit:
         """The calls expected in all, and then the lines that each slot needs, with its margin."""
         draws, mean = self.means.shape[-2], self.means.mean(axis=-2)
         doubt = (1 + 1 / draws) * self.means.var(axis=-2, ddof=min(1, draws - 1))
@@ -142,6 +140,12 @@ class PricedPlanner:
         """How many the outlook has in all. It is 1 in a small programme, which shares none out."""
         return len(self._sampled[0])
 
+    def demand(self) -> Callable[[PerLimit], PerLimit]:
+        """What the users would need of each limit at any prices, judged by a sample."""
+        rows, seed = self._rng.permutation(len(self.allowed))[: self._size], self._seed()
+        sample = self._block(rows, ALL, self._rng)
+        return lambda prices: self._projected(sample.weeks(self._slot_prices(prices), seed))
+
     def fill(self, draft: Draft, bar: tqdm) -> bool:
         """False if the lines left someone without a call, and the draft is then of no use."""
         order, size = self._rng.permutation(len(self.allowed)), self._size
@@ -174,11 +178,11 @@ class PricedPlanner:
             else:
                 draws = self._shares[(before + number) % len(self._shares)]
                 block = self._block(rows, draws, np.random.default_rng(first))
-            return block, block.weeks(self._slot_prices(), second), second
+            return block, block.weeks(self._slot_prices(self._prices), second), second
 
         with closing(in_order(planned, range(len(blocks)))) as results:
             for block, weeks, seed in results:
-                if not np.array_equal(prices := self._slot_prices(), weeks.prices):
+                if not np.array_equal(prices := self._slot_prices(self._prices), weeks.prices):
                     weeks = block.weeks(prices, seed)
                 if not self._admit(block, weeks, draft):
                     return False
@@ -196,30 +200,27 @@ class PricedPlanner:
         self._shares = list(turns % draws) if turns.shape[1] < draws else [ALL]
         self._sampled = weeks.loads(users).means, weeks.totals(users).T
 
-    def _slot_prices(self) -> Prices:
-        each_call = _ONE_CALL_PRICE if self._is_full[0] else LEAST_PRICE + self._prices[0]
-        prices = np.where(self._is_full[1:], np.inf, each_call + self._prices[1:])
+    def _slot_prices(self, prices: PerLimit) -> Prices:
+        each_call = HIGHEST_PRICE if self._is_full[0] else LEAST_PRICE + prices[0]
+        prices = np.where(self._is_full[1:], np.inf, each_call + prices[1:])
         return prices.reshape(self.calendar.is_open.shape).astype(np.float32)
 
     def _find_prices(self, sample: _Block) -> _Weeks:
-        """Move each price by its limit's relative error. The gain halves on overshooting."""
-        limited = np.flatnonzero(np.isfinite(self._limits))
-        spare, tolerance, gain = (np.take(x, np.sign(limited)) for x in (_SPARE, _TOLERANCE, _GAIN))
-        used = self._placed.needs(self.calendar)[limited] if self._totals else 0
-        room, users = np.maximum(self._limits[limited] - used, 1), len(sample.rows)
-        seed, before = self._seed(), np.zeros(len(limited))
-        for _ in range(_MOST_STEPS):
-            weeks = sample.weeks(self._slot_prices(), seed)
-            needs = self._placed.plus(weeks.loads(users), self._left / users).needs(self.calendar)
-            errors = np.log(np.maximum((needs[limited] - used) / room + spare, 0.3)).clip(max=1)
-            errors[(errors < 0) & (self._prices[limited] == 0)] = 0
-            if (np.abs(errors) <= np.maximum(tolerance, 1 / room)).all():
-                break
-            is_slow = (errors * before > 0) & (np.abs(errors) > np.abs(before) / 2)
-            gain *= np.select([errors * before < 0, is_slow], [0.5, 1.5], 1)
-            moved = self._prices[limited] + gain * errors
-            self._prices[limited], before = moved.clip(0, _ONE_CALL_PRICE), errors
-        return weeks
+        """Returns the sample's weeks at the last prices tried."""
+        used = self._placed.needs(self.calendar) if self._totals else 0
+        seed, tried = self._seed(), deque[_Weeks](maxlen=1)
+
+        def needs_at(prices: PerLimit) -> PerLimit:
+            tried.append(sample.weeks(self._slot_prices(prices), seed))
+            return self._projected(tried[0]) - used
+
+        self._prices = clearing_prices(self._prices, self._limits - used, needs_at)
+        return tried[0]
+
+    def _projected(self, weeks: _Weeks) -> PerLimit:
+        """The needs of all the users, if those who are left are like this sample."""
+        users = len(weeks.arms)
+        return self._placed.plus(weeks.loads(users), self._left / users).needs(self.calendar)
 
     def _seed(self) -> int:
         return int(self._rng.integers(2**63))
@@ -236,7 +237,7 @@ class PricedPlanner:
                 self._keep(block.rows[:count], weeks, draft)
             rest = slice(count, None)
             block = _Block(self, block.rows[rest], block.outlook.take(rest), self._rng)
-            weeks = block.weeks(self._slot_prices(), self._seed())
+            weeks = block.weeks(self._slot_prices(self._prices), self._seed())
         return False
 
     def _broken(self, weeks: _Weeks, users: int) -> Bool[np.ndarray, " 1+slots"]:
