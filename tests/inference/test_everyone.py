@@ -219,7 +219,8 @@ def test_covariates_are_learnt_from_everyone():
     means = post.mean(users=newcomers.index, covariates=newcomers).to_numpy()
     assert post.verdict.passed
     observed = counts.successes.mean(axis=0) / 2
-    assert post.fit.arm_means.mean(axis=0) == pytest.approx(observed, abs=0.008)
+    draws = post.fit.arm_means
+    assert (abs(draws.mean(axis=0) - observed) < 0.3 * draws.std(axis=0)).all()
     # A sample of 2,048 has 100 users a district, and would be out by 0.025.
     assert np.sqrt(np.mean((means - np.c_[1 - shares, shares] @ ROWS) ** 2)) < 0.01
 

@@ -195,7 +195,7 @@ def _summaries(fit: Fit) -> Variables:
         return {}
     return {
         "total_log_likelihood": (_SAMPLE, fit.draws.generated.log_likelihood),
-        "arm_mean": ((*_SAMPLE, "arm"), fit.draws.generated.arm_mean[..., fit.columns]),
+        "arm_mean": ((*_SAMPLE, "arm"), fit.arm_means.reshape(*fit.shape, -1)),
     }
 
 

@@ -131,7 +131,10 @@ class Fit:
     @cached_property
     def arm_means(self) -> Float[np.ndarray, "draws arms"]:
         """The population's mean rate."""
-        means = self.draws.generated.arm_mean if self.monitored else self.rates.population_means()
+        # Anchored chains saw only a sample's covariates.
+        is_partial = self.draws.anchor and self.observations.covariates is not None
+        is_drawn = self.monitored and not is_partial
+        means = self.draws.generated.arm_mean if is_drawn else self.rates.population_means()
         return means[..., self.columns].reshape(-1, len(self.arms))
 
     @property

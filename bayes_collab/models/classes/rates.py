@@ -38,7 +38,7 @@ _PROBED_USERS = 256
 _BLOCK_VALUES, _MOST_USERS = 2**21, 4096
 _COVARIANCE_DRAWS = 16
 PREDICTING_DRAWS = 32
-_POPULATION_USERS = 1024
+_POPULATION_USERS, _SUMMED_USERS = 1024, 2**16
 _BATCH = 128  # draws are converted this many at a time, so that one compiled shape serves
 
 CountTable = Int[np.ndarray, "users columns"]
@@ -64,14 +64,27 @@ class ClassRates(Rates):
         self._effects, self._shared = model.effects, shared
         self._typical = self.classes = _class_draws(model, columns, shared)
         if observations.covariates is not None:  # `classes` has the whole population's weights
-            everyone = self.users_or_strangers
-            sample = everyone[spaced(len(everyone), _POPULATION_USERS)]
-            parts = np.array_split(np.arange(self.total), -(-self.total // _BATCH))
-            shares = np.concatenate([_shares(self.classes_of(sample, part)) for part in parts])
+            shares = self._population_shares(is_one_mode=bool(draws.anchor))
             self.classes = self.classes._replace(log_weights=np.log(shares))
         pairs = min(users, int(observations.trials.max(initial=0))) * 2 * columns
         size = self.classes.rates.shape[1]
         self._affordable = _WORK // (size * (users + pairs or 2048))
+
+    def _population_shares(self, *, is_one_mode: bool) -> Float[np.ndarray, "draws classes"]:
+        """From a sample's covariates, whose error would dwarf the doubt that many users leave.
+
+        Within one mode that error hardly differs between draws, so one draw's takes it off.
+        """
+        everyone = self.users_or_strangers
+        sample = everyone[spaced(len(everyone), _POPULATION_USERS)]
+        parts = np.array_split(np.arange(self.total), -(-self.total // _BATCH))
+        shares = np.concatenate([_shares(self.classes_of(sample, part)) for part in parts])
+        if not is_one_mode:
+            return shares
+        blocks = (everyone[x : x + _SUMMED_USERS] for x in range(0, len(everyone), _SUMMED_USERS))
+        sizes = sum(len(x) * _shares(self.classes_of(x, np.zeros(1, int))) for x in blocks)
+        shares *= sizes / np.maximum(shares[0], 1e-30)
+        return shares / shares.sum(axis=1, keepdims=True)
 
     @property
     def block(self) -> int:
