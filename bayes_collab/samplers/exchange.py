@@ -34,7 +34,7 @@ def joined(rows: PyTree) -> PyTree:
     for name, leaf in zip(kind.names or (), leaves, strict=True):
         padded[name][: len(leaf)] = leaf
     whole = np.concatenate([x[:n] for x, n in zip(from_each(padded), lengths, strict=True)])
-    return structure.unflatten([whole[name].copy() for name in kind.names or ()])
+    return jax.tree.unflatten(structure, [whole[name].copy() for name in kind.names or ()])
 
 
 def joined_words(words: list[str]) -> list[str]:

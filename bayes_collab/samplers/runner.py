@@ -154,7 +154,7 @@ class Run:
         programs = Programs.of(sampler, self._target, progress=self._show_progress)
         self._sampler, target = sampler, machines.placed(self._target)
         self.resampled_length = 0  # the draws that lineages ask for, where the chains have any
-        self._numbers = machines.own_chains(sampler.chains)
+        self._numbers: list[int] = machines.own_chains(sampler.chains)
         self._chains: list[Chain] = [
             Chain(programs, target, self._layout, np.random.default_rng(seed), sampler.chains)
             for seed in self._rng.integers(2**63, size=sampler.chains)[self._numbers]
