@@ -199,7 +199,7 @@ class Target(Generic[ModelT]):
 
     def is_wide(self, position: Position) -> bool:
         """Whether there are so many arms that metrics should be diagonal."""
-        arms = jnp.shape(self.local.data.inputs.get("trials", ()))[-1]
+        arms = np.shape(self.local.data.inputs.get("trials", ()))[-1]
         values = sum(leaf.size for leaf in position.shared.values())
         # An anchored sample has several users a value, so a matrix costs no more than a gradient.
         return arms > _MOST_DENSE_ARMS and values > _MOST_DENSE_VALUES and not self.is_anchored
