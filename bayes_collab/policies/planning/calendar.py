@@ -115,6 +115,15 @@ class Calendar:
         """How many standard deviations of a slot's calls must fit under its lines."""
         return NormalDist().inv_cdf(1 - self.overflow_risk)
 
+    @property
+    def limits(self) -> Float[np.ndarray, " 1+arms"]:
+        """The budget, and then each arm's lines."""
+        return np.append(self.budget, self.lines)
+
+    def for_each_day(self, amounts: np.ndarray) -> np.ndarray:
+        """Values in the order of `limits`, with the arms' repeated for every day."""
+        return np.append(amounts[0], np.tile(amounts[1:], len(self.dates)))
+
     def columns(self, day: int) -> slice:
         """A day's attempts among all of the schedule's."""
         return slice(sum(self.attempts[:day]), sum(self.attempts[: day + 1]))

@@ -26,7 +26,7 @@ Summed = Callable[[np.ndarray], np.ndarray]  # over the planners, which must all
 
 def is_pooled(calendar: Calendar, pools: Collection[str]) -> Bool[np.ndarray, " 1+arms"]:
     is_named = np.repeat([name in pools for name in POOLS], [1, len(calendar.lines)])
-    return is_named & np.isfinite(_limits(calendar))
+    return is_named & np.isfinite(calendar.limits)
 
 
 def borrowed(
@@ -42,7 +42,7 @@ def borrowed(
     A planner whose plan stands gives what it borrowed for that as `standing`, and keeps it.
     """
     calendar = _calendar(request)
-    pooled, limits = is_pooled(calendar, pools), _limits(calendar)
+    pooled, limits = is_pooled(calendar, pools), calendar.limits
     is_open = standing is None and len(request.users) > 0
     brought = np.where(pooled & is_open, limits, 0)
     kept = np.zeros(len(limits)) if standing is None else standing * pooled
@@ -81,14 +81,14 @@ def _needs(
         # Its own random stream, so that the plan does not depend on who else took part.
         rng = np.random.default_rng(0)
         demand = PricedPlanner(calendar, request.allowed, scorer.outlook, rng).demand()
-    is_common, own = _each_day(pooled, calendar), _each_day(brought, calendar)
+    is_common, own = calendar.for_each_day(pooled), calendar.for_each_day(brought)
 
     def needs_at(prices: PerLimit) -> PerLimit:
         nonlocal own
         own = demand(prices) if demand else own
         return np.where(is_common, summed(own), own)
 
-    room = _each_day(np.where(pooled, pool, _limits(calendar)), calendar)
+    room = calendar.for_each_day(np.where(pooled, pool, calendar.limits))
     clearing_prices(np.zeros(len(room)), room, needs_at, lambda x: not summed(np.array(not x)))
     # An arm has the same lines on every day, so its busiest day decides.
     return np.append(own[0], own[1:].reshape(len(calendar.dates), -1).max(axis=0))
@@ -105,11 +105,3 @@ def _is_feasible(request: Request, amounts: Amounts) -> bool:
 def _calendar(request: Request) -> Calendar:
     assert request.calendar is not None
     return request.calendar
-
-
-def _limits(calendar: Calendar) -> Amounts:
-    return np.append(calendar.budget, calendar.lines)
-
-
-def _each_day(amounts: np.ndarray, calendar: Calendar) -> np.ndarray:
-    return np.append(amounts[0], np.tile(amounts[1:], len(calendar.dates)))

@@ -127,7 +127,7 @@ class PricedPlanner:
             _MOST_USERS, _MOST_SET_USERS // sum(len(x.arms) for x in distinct.values())
         )
         # The budget comes first in each of these, and then the slots.
-        self._limits = np.append(calendar.budget, np.tile(calendar.lines, len(self.days)))
+        self._limits = calendar.for_each_day(calendar.limits)
         self._prices, self._is_full = np.zeros(len(self._limits)), np.zeros(len(self._limits), bool)
         self._placed, self._left = _Loads(*np.zeros((3, 1))), len(allowed)
         self._totals: list[np.ndarray] = []
