@@ -2,6 +2,7 @@ from .elicitation.eliciting import elicit as elicit
 from .errors import ConvergenceError as ConvergenceError
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import InputError as InputError
+from .errors import Notice as Notice
 from .inference.fitting import fit as fit
 from .inference.gate import Gate as Gate
 from .inference.posterior.queries import Posterior as Posterior

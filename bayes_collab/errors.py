@@ -1,6 +1,7 @@
 """The errors and warnings that callers can catch, and the checks that options share."""
 
 import math
+import warnings
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
@@ -18,8 +19,16 @@ class ConvergenceError(RuntimeError):
         self.verdict = verdict
 
 
-class ConvergenceWarning(UserWarning):
+class Notice(UserWarning):
+    """The work went on, but someone should look. A command lists each among its warnings."""
+
+
+class ConvergenceWarning(Notice):
     """The gate failed, so the draws should not be trusted."""
+
+
+def notify(message: str) -> None:
+    warnings.warn(message, Notice, stacklevel=2)
 
 
 def require_whole(name: str, value: Any, low: int, high: float = math.inf) -> None:

@@ -3,15 +3,17 @@
 import json
 import math
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import wraps
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import click
 
 from bayes_collab.cli.config_file import use_config
 from bayes_collab.cli.options import FILE
+from bayes_collab.errors import InputError, Notice, notify
 from bayes_collab.progress import shown
 
 _QUIET, _INNER = "bayes_collab.quiet", "bayes_collab.inner"
@@ -46,16 +48,17 @@ def unattended(command: Callable[..., Result]) -> Callable[..., Result]:
         if context.meta.pop(_INNER, False):
             return command(*args, **options)
         context.meta[_QUIET] = quiet
-        with nullcontext() if quiet else shown(as_bars=shows_bars()):
-            result = command(*args, **options)
-        if as_json:
-            head = {"command": context.command.name, "status": result.status}
-            whole = {**head, **result.data, "warnings": result.warnings}
-            click.echo(json.dumps(_plain(whole), allow_nan=False))
-        elif not quiet:
-            click.echo(result.text)
-        for warning in result.warnings:
-            click.echo(f"Warning: {warning.removesuffix('.')}.", err=True)
+        with _noticing() as notices:
+            with nullcontext() if quiet else shown(as_bars=shows_bars()):
+                result = command(*args, **options)
+            for warning in result.warnings:
+                notify(warning)
+            if as_json:
+                head = {"command": context.command.name, "status": result.status}
+                whole = {**head, **result.data, "warnings": notices}
+                click.echo(json.dumps(_plain(whole), allow_nan=False))
+            elif not quiet:
+                click.echo(result.text)
         if result.error:
             click.echo(f"Error: {result.error}", err=True)
         if result.status:
@@ -63,6 +66,30 @@ def unattended(command: Callable[..., Result]) -> Callable[..., Result]:
         return result
 
     return printing
+
+
+@contextmanager
+def _noticing() -> Iterator[list[str]]:
+    """Gather each `Notice` once, and print them last. Other warnings show as they would have."""
+    notices: list[str] = []
+    show_other = warnings.showwarning
+
+    def show(message: Warning | str, *rest: Any, **named: Any) -> None:
+        if not isinstance(message, Notice):
+            show_other(message, *rest, **named)
+        elif str(message) not in notices:
+            notices.append(str(message))
+
+    try:
+        with warnings.catch_warnings(action="always", category=Notice):
+            warnings.showwarning = show
+            yield notices
+    except InputError:
+        notices.clear()  # they tell of work that came to nothing
+        raise
+    finally:
+        for notice in notices:
+            click.echo(f"Warning: {notice.removesuffix('.')}.", err=True)
 
 
 def unprinted(context: click.Context) -> Result:

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from bayes_collab.cli.main import COMMANDS, main
 from bayes_collab.cli.unattended import Result, shows_bars, tell, unattended
-from bayes_collab.errors import InputError
+from bayes_collab.errors import InputError, Notice, notify
 
 
 @click.group()
@@ -26,8 +26,10 @@ def tool():
 @unattended
 def plan(**options):
     tell("Working")
+    notify("odd")
+    notify("odd")
     table = pd.DataFrame({"gain": [np.float32(0.5), np.nan, np.inf]})
-    return Result("Done", {"given": options, "table": table, "bars": shows_bars()}, ["odd"], 3)
+    return Result("Done", {"given": options, "table": table, "bars": shows_bars()}, status=3)
 
 
 @tool.command()
@@ -53,6 +55,12 @@ def test_json_is_one_strict_object_and_quiet_keeps_only_warnings():
     assert found["bars"] is False
     assert (loud.exit_code, loud.stderr) == (3, "Working\nWarning: odd.\n")
     assert (quiet.exit_code, quiet.stdout, quiet.stderr) == (3, "", "Warning: odd.\n")
+
+
+def test_a_notice_is_an_ordinary_warning_outside_a_command():
+    CliRunner().invoke(tool, ["plan"])
+    with pytest.warns(Notice, match="odd"):
+        notify("odd")
 
 
 def test_a_file_holds_options_and_the_command_line_wins(tmp_path):
