@@ -11,6 +11,7 @@ import phonenumbers
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bayes_collab.data import phones
 from bayes_collab.data.arrays import as_text_array, first_positions
 from bayes_collab.data.ids import Id
 from bayes_collab.errors import InputError, require_one_of
@@ -18,12 +19,14 @@ from bayes_collab.errors import InputError, require_one_of
 Ids: TypeAlias = Iterable[Id] | pa.Array | pa.ChunkedArray
 
 _GAP = r"[\p{Zs}\p{Pd}\p{Cf}().]"
-_INTERNATIONAL = rf"^[\p{{Cf}}(]*\+(?:{_GAP}*\d){{7,15}}\p{{Cf}}*$"
+_INTERNATIONAL = rf"^[\p{{Cf}}(]*\+(?:(?:{_GAP}|/)*\d){{7,17}}\p{{Cf}}*$"
 # Hyphens or dots alone do not show a phone number: 12-345-6789 and 123-45-6789 may be two ids.
-_NATIONAL = r"^(?:\d\p{Zs}?){8,14}\d$|^\(\d{2,5}\)(?:[\p{Zs}-]?\d){6,10}$"
-_DECORATED = r"^(\+?\d{8,15})\.0+$|^tel:(\+?\d{7,15})$"
+_NATIONAL = r"^\p{Cf}*(?:(?:\d\p{Zs}?){6,14}\d|\(\d{2,5}\)(?:[\p{Zs}-]?\d){6,10})\p{Cf}*$"
+_DECORATED = r"^(\+?\d{7,15})\.0+$|^tel:(\+?\d{7,15})$|^'(\+?\d{7,15})$"
+_MARKS = rf"\(0\)|{_GAP}|/"
 _GROUPED = r"^\d{1,3}([,.\p{Zs}]\d{2,3})*[,.\p{Zs}]\d{3}$"
 _PUNCTUATED = rf"^(?:{_GAP}*\d){{9,15}}$"
+_OTHER_DIGIT = r"[^\P{Nd}0-9]|\x{FF0B}"  # or a full-width plus sign
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class IdRules:
     def __post_init__(self) -> None:
         if self.similar_ids is not None:
             require_one_of("similar_ids", self.similar_ids, ("same", "different"))
-        if self.country_code is not None and _numbering_plan(self.country_code) is None:
+        if self.country_code is not None and phones.numbering_plan(self.country_code) is None:
             raise InputError(
                 f"country_code must be a calling code such as 91, not {self.country_code!r}"
             )
@@ -55,13 +58,15 @@ def dial_form(ids: Ids) -> pa.Array:
     """Phone numbers without their spaces and punctuation, and other ids unchanged.
 
     Example:
-        >>> dial_form(["+91 98765 43210", "919876543210.0", "A 1"]).to_pylist()
-        ['+919876543210', '919876543210', 'A 1']
+        >>> dial_form(["+91 98765 43210", "919876543210.0", '="007"', "A 1"]).to_pylist()
+        ['+919876543210', '919876543210', '007', 'A 1']
     """
 
     def compact(odd: pa.Array) -> pa.Array:
-        odd = pc.replace_substring_regex(odd, _DECORATED, r"\1\2")
-        return _without(odd, rf"\(0\)|{_GAP}", f"{_INTERNATIONAL}|{_NATIONAL}")
+        odd = pc.replace_substring_regex(odd, r'^="([^"]+)"$', r"\1")
+        number = pc.replace_substring_regex(_with_plain_digits(odd), _DECORATED, r"\1\2\3")
+        is_phone = pc.match_substring_regex(number, f"{_INTERNATIONAL}|{_NATIONAL}")
+        return pc.if_else(is_phone, pc.replace_substring_regex(number, _MARKS, ""), odd)
 
     text = _as_text(ids)
     return _mended(text, pc.ascii_is_alnum(pc.ascii_ltrim(text, "+")), compact)
@@ -77,11 +82,12 @@ def person_keys(ids: Ids, rules: IdRules = DEFAULT_RULES) -> pa.Array:
     digits, is_phone = _digits(text := _as_text(ids))
     if rules.country_code is None and not is_phone.false_count:
         return digits
-    text = _normalized(dial_form(text), "NFC")
+    text = _normalized(_with_plain_digits(dial_form(text)), "NFC")
     if rules.similar_ids == "same":
         text = _folded(_without_number_format(text))
     if rules.country_code is not None:
-        text = _with_country_code(text, rules.country_code)
+        number = phones.international(_without_marks(text), rules.country_code)
+        text = pc.coalesce(number, _without_punctuation(text))
     digits, is_phone = _digits(text)
     return pc.if_else(is_phone, digits, text)
 
@@ -155,13 +161,15 @@ def _near_pairs(
         for first, second in pairs(folded, folded):
             yield first, second, "--similar-ids same"
 
-    digits = _without_punctuation(keys)
+    digits = _without_marks(keys)
     number = pc.ascii_ltrim(digits, "0")
     size = pc.binary_length(number)
     is_bare = number.equals(keys)
-    if is_bare and pc.min(size) == pc.max(size):  # so none is another with a prefix
+    has_plus = pc.starts_with(dial_form(text), "+")
+    is_uniform = not (has_plus.true_count and has_plus.false_count)
+    if is_bare and is_uniform and pc.min(size) == pc.max(size):  # so none is another with a prefix
         return
-    is_phone = pc.and_(pc.ascii_is_decimal(number), pc.and_(pc.greater(size, 6), pc.less(size, 16)))
+    is_phone = pc.and_(pc.ascii_is_decimal(number), pc.less(size, 16))
     number = pc.if_else(is_phone, number, None).cast(pa.int64())
     fix = "--country-code (country_code= in Python), such as 91"
     if rules.country_code is not None:
@@ -170,45 +178,19 @@ def _near_pairs(
         long = pc.if_else(pc.greater(size, 7), number, None)
         for first, second in pairs(long, long):
             yield first, second, fix
-    has_plus = pc.starts_with(pc.ascii_ltrim(text, "("), "+")
-    international = pc.if_else(pc.or_(has_plus, pc.greater(size, 10)), number, None)
-    for first, second in pairs(_national_part(international), number):
+    is_whole = pc.or_(pc.and_(has_plus, pc.greater(size, 6)), pc.greater(size, 10))
+    codes, rest = phones.split_code(pc.if_else(is_whole, number, None).fill_null(0).to_numpy())
+    for first, second in pairs(pa.array(rest, mask=rest < 1000), number):
         longer = max(first, second, key=lambda row: number[row].as_py())
-        if has_plus[longer].as_py() or _is_valid(number[longer].as_py()):
+        if has_plus[longer].as_py() or phones.is_valid(number[longer].as_py()):
             yield first, second, fix
-
-
-def _national_part(numbers: pa.Array) -> pa.Array:
-    """Each number less its calling code. No calling code begins another."""
-    value = numbers.fill_null(0).to_numpy()
-    powers = 10 ** np.arange(17)
-    size = np.searchsorted(powers, value, side="right")
-    is_code = np.isin(np.arange(1000), list(phonenumbers.COUNTRY_CODE_TO_REGION_CODE))
-    national = np.zeros_like(value)
-    for length in (1, 2, 3):
-        code, rest = np.divmod(value, powers[np.maximum(size - length, 0)])
-        national = np.where(is_code[code], rest, national)
-    return pa.array(national, mask=national == 0)
-
-
-def _is_valid(number: int) -> bool:
-    return phonenumbers.is_valid_number(phonenumbers.parse(f"+{number}"))
-
-
-def _numbering_plan(code: int) -> phonenumbers.PhoneMetadata | None:
-    region = phonenumbers.region_code_for_country_code(code) if isinstance(code, int) else ""
-    return phonenumbers.PhoneMetadata.metadata_for_region(region)
-
-
-def _with_country_code(text: pa.Array, code: int) -> pa.Array:
-    """National numbers, known by the country's prefix and lengths, in international form."""
-    plan = _numbering_plan(code)
-    assert plan and plan.mobile and plan.fixed_line
-    lengths = {*plan.mobile.possible_length, *plan.fixed_line.possible_length}
-    national = "|".join(rf"[1-9]\d{{{length - 1}}}" for length in sorted(lengths) if length > 6)
-    prefix = f"(?:00)?{code}|{plan.national_prefix or 0}|"
-    digits = pc.replace_substring_regex(_without_punctuation(text), r"^00([1-9]\d{7,14})$", r"+\1")
-    return pc.replace_substring_regex(digits, f"^(?:{prefix})({national})$", rf"+{code}\1")
+    # The rest of a number shows its national form only where that begins with 0 or nothing.
+    for code in np.unique(codes[np.asarray(has_plus)]).tolist() if has_plus.false_count else ():
+        plan = phones.numbering_plan(code)
+        if plan and plan.national_prefix_for_parsing not in (None, "0"):
+            whole = pc.ascii_ltrim(phones.international(digits, code), "+")
+            for first, second in pairs(pc.if_else(has_plus, keys, None), whole):
+                yield first, second, fix
 
 
 def _digits(text: pa.Array) -> tuple[pa.Array, pa.Array]:
@@ -217,8 +199,29 @@ def _digits(text: pa.Array) -> tuple[pa.Array, pa.Array]:
     return digits, pc.and_(pc.ascii_is_decimal(digits), pc.greater(pc.binary_length(digits), 6))
 
 
+def _with_plain_digits(text: pa.Array) -> pa.Array:
+    def plain(wide: pa.Array) -> pa.Array:
+        cells = pc.replace_substring(wide, "\uff0b", "+").to_pylist()
+        return pa.array([phonenumbers.normalize_digits_only(c, True) for c in cells], wide.type)
+
+    if not pc.string_is_ascii(text).false_count:
+        return text
+    return _mended(text, pc.invert(pc.match_substring_regex(text, _OTHER_DIGIT)), plain)
+
+
+def _without_marks(text: pa.Array) -> pa.Array:
+    """The bare digits of whatever is punctuated as a phone number might be."""
+
+    def bare(odd: pa.Array) -> pa.Array:
+        odd = pc.replace_substring_regex(odd, r"^(\d+)\.0$", r"\1")
+        return _without(odd, rf"{_GAP}|/", rf"^(?:(?:{_GAP}|/)*\d)+$")
+
+    return _mended(text, pc.ascii_is_alnum(pc.ascii_ltrim(text, "+")), bare)
+
+
 def _without_punctuation(text: pa.Array) -> pa.Array:
-    return _mended(text, pc.ascii_is_alnum(text), lambda odd: _without(odd, _GAP, _PUNCTUATED))
+    is_plain = pc.ascii_is_alnum(pc.ascii_ltrim(text, "+"))
+    return _mended(text, is_plain, lambda odd: _without(odd, _GAP, _PUNCTUATED))
 
 
 def _without_number_format(text: pa.Array) -> pa.Array:

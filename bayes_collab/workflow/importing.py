@@ -87,8 +87,9 @@ def _read_anew(
     history: CallHistory, options: ReadOptions, given: Mapping[str, object]
 ) -> list[str]:
     """Apply changed options to the calls already held. Returns the old slots that remain."""
-    if given.keys() & {"country_code", "similar_ids"} and options.id_rules != history.rules:
-        history.join_spellings(options.id_rules)
+    # Even under the same rules, an earlier release may have kept two spellings apart.
+    has_rules = given.keys() & {"country_code", "similar_ids"}
+    history.join_spellings(options.id_rules if has_rules else history.rules)
     if options.date_order in ("dmy", "mdy"):
         history.settle_dates(options.date_order)
     if options.last_days is None:

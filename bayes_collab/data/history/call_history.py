@@ -268,7 +268,8 @@ class CallHistory:
             return
         found = find(ids, known, self.rules, strict=True)
         named = joined(known[found[found >= 0]], ids[found < 0])
-        self._erase(np.isin(np.arange(len(known)), found))
+        # An earlier release may have kept two spellings of one person apart.
+        self._erase(np.isin(np.arange(len(known)), found) | (find(known, named, self.rules) >= 0))
         self.do_not_call = self.do_not_call.plus(named, self.rules)
 
     def readmit(self, users: Iterable[Id]) -> None:

@@ -3,19 +3,22 @@
 import hashlib
 import re
 import secrets
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 from phonenumbers import COUNTRY_CODE_TO_REGION_CODE
 
-from bayes_collab.data.people import IdRules, person_keys
+from bayes_collab.data.people import IdRules, dial_form, person_keys
 
 _KEY, _KEY_UNDER_RULES, _FOLDED, _NUMBER, _NATIONAL = range(5)
 # Which form of an id is compared with which form of an entry.
 _SAME = [(a, b) for a in (_KEY, _KEY_UNDER_RULES) for b in (_KEY, _KEY_UNDER_RULES)]
 _SIMILAR = [(_FOLDED, _FOLDED), (_NUMBER, _NUMBER), (_NUMBER, _NATIONAL), (_NATIONAL, _NUMBER)]
+_SIMILAR += [(_KEY, _NATIONAL), (_NATIONAL, _KEY)]
 _CALLING_CODES = {str(code) for code in COUNTRY_CODE_TO_REGION_CODE}
 
 
@@ -51,7 +54,8 @@ class DoNotCall:
     def holds(self, ids: pd.Index, rules: IdRules) -> np.ndarray:
         if not len(self) or not len(ids):
             return np.zeros(len(ids), bool)
-        return _found(_hashed(ids, rules, self.salt), self.hashes, rules)
+        asked, owners = self._asked(ids, rules)
+        return np.bincount(owners[_found(asked, self.hashes, rules)], minlength=len(ids)) > 0
 
     def plus(self, ids: pd.Index, rules: IdRules) -> "DoNotCall":
         salt = self.salt or new_salt()
@@ -59,8 +63,20 @@ class DoNotCall:
         return DoNotCall(salt, hashes)
 
     def minus(self, ids: pd.Index, rules: IdRules) -> "DoNotCall":
-        is_named = _found(self.hashes, _hashed(ids, rules, self.salt), rules)
+        is_named = _found(self.hashes, self._asked(ids, rules)[0], rules)
         return DoNotCall(self.salt, self.hashes[~is_named])
+
+    def _asked(self, ids: pd.Index, rules: IdRules) -> tuple[np.ndarray, np.ndarray]:
+        """Rows of hashes for these ids, and the position of the id that each is for.
+
+        An odd spelling gets a second row, since earlier releases listed some just as typed.
+        """
+        typed = ids.astype(str)
+        odd = np.flatnonzero(~typed.str.fullmatch(r"\+?[0-9A-Za-z]+"))
+        texts = (unicodedata.normalize("NFC", text) for text in typed[odd].tolist())
+        as_typed = _hashes((_forms(text, text, False) for text in texts), self.salt)
+        rows = np.vstack([_hashed(ids, rules, self.salt), as_typed])
+        return rows, np.append(np.arange(len(ids)), odd)
 
 
 def _found(asked: np.ndarray, listed: np.ndarray, rules: IdRules) -> np.ndarray:
@@ -71,17 +87,22 @@ def _found(asked: np.ndarray, listed: np.ndarray, rules: IdRules) -> np.ndarray:
 
 
 def _hashed(ids: pd.Index, rules: IdRules, salt: bytes) -> np.ndarray:
-    keys = zip(person_keys(ids).to_pylist(), person_keys(ids, rules).to_pylist(), strict=True)
-    forms = [form for key, ruled in keys for form in (key, ruled, *_loose_forms(key))]
-    codes, distinct = pd.factorize(np.array(forms, object))
+    columns = (person_keys(ids), person_keys(ids, rules), pc.starts_with(dial_form(ids), "+"))
+    return _hashes(map(_forms, *(column.to_pylist() for column in columns)), salt)
+
+
+def _hashes(rows: Iterable[tuple[str | None, ...]], salt: bytes) -> np.ndarray:
+    codes, distinct = pd.factorize(np.array([form for row in rows for form in row], object))
     return np.append(one_way(salt, map(str.encode, distinct)), np.uint64(0))[codes].reshape(-1, 5)
 
 
-def _loose_forms(key: str) -> tuple[str, str | None, str | None]:
-    """Without case or a final .0; as a phone number; and as one without its calling code."""
+def _forms(key: str, ruled: str, has_plus: bool) -> tuple[str | None, ...]:
+    """The keys; without case or a final .0; as a phone number; and as that without its code."""
     folded = key.lower().removesuffix(".0")
-    number = re.sub(r"[\s().-]", "", folded).lstrip("0")
-    if not (number.isdecimal() and 7 < len(number) < 16):
-        return folded, None, None
-    code = next((number[:n] for n in (1, 2, 3) if number[:n] in _CALLING_CODES), None)
-    return folded, number, number.removeprefix(code) if code and len(number) > 10 else None
+    digits = re.sub(r"[\s()./-]", "", folded)
+    number = digits.lstrip("0") if len(digits.lstrip("0")) > 7 else digits
+    if not (number.isdecimal() and 6 < len(number) < 16):
+        return key, ruled, folded, None, None
+    code = next((number[:n] for n in (1, 2, 3) if number[:n] in _CALLING_CODES), "")
+    is_whole = code and (has_plus or len(number) > 10)
+    return key, ruled, folded, number, number[len(code) :].lstrip("0") if is_whole else None
