@@ -155,6 +155,14 @@ def test_a_spelling_that_was_listed_as_typed_stays_barred(spelling):
     assert not len(listed.minus(ids, IdRules()))
 
 
+@pytest.mark.parametrize("named", ["M7", "+919876543210"])
+def test_linked_names_are_barred_and_readmitted_together(named):
+    rules, both = IdRules(91), pd.Index(["M7", "9876543210"])
+    listed = DoNotCall().plus(both[:1], rules).linked(both[:1], both[1:], rules)
+    assert listed.holds(both, rules).all()
+    assert not len(listed.minus(pd.Index([named]), rules))
+
+
 def test_forgetting_erases_both_spellings_that_were_kept_apart():
     history = CallHistory(["am"])
     log = pd.DataFrame({"user": ["9876543210", DEVANAGARI, "x"], "arm": "am", "reward": 1})

@@ -62,6 +62,15 @@ class DoNotCall:
         hashes = np.unique(np.vstack([self.hashes, _hashed(ids, rules, salt)]), axis=0)
         return DoNotCall(salt, hashes)
 
+    def linked(self, ids: pd.Index, aliases: pd.Index, rules: IdRules) -> "DoNotCall":
+        """With each id and its alias listed so that readmitting either readmits both."""
+        salt = self.salt or new_salt()
+        both = _hashed(ids.append(aliases), rules, salt)
+        alone = {row.tobytes() for row in both}
+        rest = self.hashes[np.array([row.tobytes() not in alone for row in self.hashes], bool)]
+        both[:, _KEY_UNDER_RULES] = np.roll(both[:, _KEY_UNDER_RULES], len(ids))  # they swap one
+        return DoNotCall(salt, np.unique(np.vstack([rest, both]), axis=0))
+
     def minus(self, ids: pd.Index, rules: IdRules) -> "DoNotCall":
         is_named = _found(self.hashes, self._asked(ids, rules)[0], rules)
         return DoNotCall(self.salt, self.hashes[~is_named])
