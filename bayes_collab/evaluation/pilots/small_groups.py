@@ -20,8 +20,8 @@ def shown_groups(
 ) -> tuple[NDArray[np.intp], list[str]]:
     """Each person's group as a position in the labels, which are also returned.
 
-    Groups of under `FEWEST_PEOPLE` are merged and lose their names. The merged group takes in the
-    next smallest until it is large enough itself, or subtraction from the total would reveal it.
+    Groups of under `FEWEST_PEOPLE` are merged and lose their names. If they are too few even
+    together, they join the next smallest group, or subtraction from the total would reveal them.
 
     Args:
         values: A column of a roster.
@@ -29,7 +29,7 @@ def shown_groups(
             of a group then needs half of `FEWEST_PEOPLE`.
 
     >>> shown_groups(pd.Series(["north"] * 30 + ["south"] * 25 + ["isle"] * 2))[1]
-    ['north', '(smaller groups)']
+    ['north', 'south (with smaller groups)']
     """
     codes, levels = pd.factorize(_banded(values), sort=True)
     labels = np.array([*map(_label, levels), NOT_GIVEN], object)
@@ -38,11 +38,12 @@ def shown_groups(
     sizes = np.array([np.bincount(part, minlength=len(labels)) for part in parts])
     fewest = FEWEST_PEOPLE / len(parts)
     merged = sizes.min(axis=0) < fewest
-    pooled = sizes[:, merged].sum(axis=1)
-    if pooled.any() and pooled.min() < fewest:
-        merged[np.where(merged, np.inf, sizes.sum(axis=0)).argmin()] = True
+    pooled, label = sizes[:, merged].sum(axis=1), OTHERS
+    if pooled.any() and pooled.min() < fewest and not merged.all():
+        host = np.where(merged, np.inf, sizes.sum(axis=0)).argmin()
+        merged[host], label = True, f"{labels[host]} (with smaller groups)"
     places = np.where(merged, (~merged).sum(), (~merged).cumsum() - 1)
-    return places[codes], [*labels[~merged], *[OTHERS] * bool(merged[codes].any())]
+    return places[codes], [*labels[~merged], *[label] * bool(merged[codes].any())]
 
 
 def reach_by(values: pd.Series, panel: Panel) -> pd.DataFrame:

@@ -116,7 +116,7 @@ def test_breakdowns_find_where_the_gain_is_and_hide_small_groups():
     design, weeks = pilot(0, people=6000, gain=0.15 * (district == "north").to_numpy())
     found = measure_impact(design, weeks, by=district.to_frame("district")[::-1])
     table = found.by_column.xs("delivered", level="measure").loc["district"]
-    assert table.index.tolist() == ["north", "south", "(smaller groups)"]
+    assert table.index.tolist() == ["north", "south", "cape (with smaller groups)"]
     assert table.loc["south", "low"] < 0 < table.loc["south", "high"] < table.loc["north", "low"]
     assert table.loc["north", "low"] < 0.15 < table.loc["north", "high"]
     assert found.hardest.loc["delivered", "control"] < 0.35

@@ -13,7 +13,12 @@ def test_no_shown_group_is_small(seed):
     codes, labels = shown_groups(values)
     assert np.bincount(codes, minlength=len(labels)).min() >= 20
     named = np.take(labels, codes)
-    assert ((named == values.fillna(NOT_GIVEN)) | (named == OTHERS)).all()
+    values = values.fillna(NOT_GIVEN)
+    is_large = values.map(values.value_counts()) >= 20
+    assert (values == [name.removesuffix(" (with smaller groups)") for name in named])[
+        is_large
+    ].all()
+    assert all(name.endswith("smaller groups)") for name in named[~is_large])
     codes, labels = shown_groups(values, sides)
     for side in (0, 1):
         assert np.bincount(codes[sides == side], minlength=len(labels)).min() >= 10
