@@ -9,7 +9,7 @@ from bayes_collab.cli.log_options import log_options
 from bayes_collab.cli.options import FILE, Keywords, column_names, dropout_options, state_option
 from bayes_collab.cli.outputs import PAGE_SUFFIXES, require_output
 from bayes_collab.cli.unattended import Result, unattended
-from bayes_collab.errors import InputError
+from bayes_collab.errors import InputError, notify
 from bayes_collab.reports.terminal import printable
 
 if TYPE_CHECKING:
@@ -82,15 +82,20 @@ def impact(
         results.append(_size(pilot_size(panel, control=share, **options)))
     texts = [_NO_PILOT] * bool(state and not pilots) + [result.text for result in results]
     data = {key: value for result in results for key, value in result.data.items()}
-    warnings = [f"{report} was not written, as there is no pilot"] if report and not pilots else []
-    return Result("\n\n".join(texts), {"pilot": bool(pilots)} | data, warnings)
+    if report and not pilots:
+        notify(f"{report} was not written, as there is no pilot")
+    return Result("\n\n".join(texts), {"pilot": bool(pilots)} | data)
 
 
 def _found(found: "Impact", report: Path | None) -> Result:
     from bayes_collab.reports import impact_words as words
 
     parts = [f"{words.headline(found)}.\n{words.finding(found)}"]
-    if words.verdict(found) != "too early":
+    if found.withheld:
+        parts.append(
+            f"People with fewer or more calls than were planned\n{words.returns(found).to_string()}"
+        )
+    elif words.verdict(found) != "too early":
         tables = {"Everyone": words.measures(found), "By week": words.deliveries(found.by_week)}
         for title, table in (tables | words.breakdowns(found)).items():
             what = "" if title == "Everyone" else ": messages delivered"
@@ -104,7 +109,7 @@ def _found(found: "Impact", report: Path | None) -> Result:
     data = {"verdict": words.verdict(found), "weeks": found.weeks, "level": found.level}
     data |= {"moved": found.moved, "delivered": dict.fromkeys(found.overall.columns)}
     data |= found.overall.to_dict("index")
-    for name in ("looks", "by_week", "hardest", "by_column"):
+    for name in ("looks", "by_week", "hardest", "by_column", "returned"):
         data[name] = getattr(found, name).reset_index()
     return Result("\n\n".join(parts), data)
 

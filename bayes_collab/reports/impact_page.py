@@ -28,7 +28,9 @@ def write_impact_page(impact: Impact, path: str | os.PathLike[str]) -> None:
         impact=impact,
         words=words,
         verdict=verdict,
-        plot=plot_impact(impact) if verdict != "too early" and impact.weeks > 1 else None,
+        plot=plot_impact(impact)
+        if verdict not in ("too early", "withheld") and impact.weeks > 1
+        else None,
         version=version("bayes-collab"),
     )
     with replacing(path) as file:

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from bayes_collab.evaluation.pilots.design import CONTROL, TREATMENT
 from bayes_collab.evaluation.pilots.impact import COUNTS, Impact
 from bayes_collab.evaluation.pilots.small_groups import FEWEST_PEOPLE
 
@@ -14,11 +15,13 @@ NAMES = {
     "dropped_out": "Dropped out",
     "planned": "Still in the plan",
 }
-_TOO_FEW = "too few"
+_TOO_FEW, _NO_RATIO = "too few", "none delivered"
 
 
 def verdict(impact: Impact) -> str:
-    """One of "gain", "loss", "unclear" and, where there is no interval yet, "too early"."""
+    """One of "gain", "loss", "unclear", "withheld" and, with no interval yet, "too early"."""
+    if impact.withheld:
+        return "withheld"
     if not impact.weeks or np.isnan((row := impact.overall.loc["delivered"])["low"]):
         return "too early"
     return "gain" if row["low"] > 0 else "loss" if row["high"] < 0 else "unclear"
@@ -30,12 +33,15 @@ def headline(impact: Impact) -> str:
         "loss": "The planned call times delivered fewer messages",
         "unclear": "The pilot has not shown a difference in messages delivered",
         "too early": "It is too early to tell",
+        "withheld": "There is no verdict, because the groups' calls did not come back alike",
     }[verdict(impact)]
 
 
 def finding(impact: Impact) -> str:
     if not impact.weeks:
         return "No week of the pilot has all its calls in yet."
+    if impact.withheld:
+        return returns_in_words(impact)
     if verdict(impact) == "too early":
         return f"Each group needs at least {FEWEST_PEOPLE // 2} people."
     row = impact.overall.loc["delivered"]
@@ -49,11 +55,39 @@ def finding(impact: Impact) -> str:
     )
 
 
+def returns_in_words(impact: Impact) -> str:
+    totals = impact.returned.groupby("group").sum()
+    shares = totals[["short", "extra"]].div(totals["planned"], axis=0)
+    kind = shares.diff().iloc[-1].abs().idxmax()
+    what = {"short": "no answer and fewer calls", "extra": "more calls"}[kind]
+    return (
+        f"In an average week, {shares.loc[CONTROL, kind]:.1%} of the control group had {what} in "
+        f"the exports than were planned, against {shares.loc[TREATMENT, kind]:.1%} of the people "
+        "with planned times. That could pass for a gain or hide one. Check that the whole plan "
+        "was dialled as it stood, and add any exports that are missing."
+    )
+
+
+def returns(impact: Impact) -> pd.DataFrame:
+    """The people whose calls did not come back as planned in each week, as text."""
+    text = impact.returned.apply(
+        lambda row: f"{row['short']:,} short and {row['extra']:,} over, of {row['planned']:,}",
+        axis=1,
+    )
+    table = text.unstack().set_axis(["Control", "Planned"], axis=1)
+    return table.rename(lambda week: f"Week {week}").rename_axis(None)
+
+
 def notes(impact: Impact) -> list[str]:
     """What a reader must know to read the tables."""
     moved = (
         f"A change in the control group's share moved {impact.moved:,} people to the other group. "
         "They count only for the weeks before that."
+    )
+    weeks = len(impact.by_week.query("measure == 'delivered' & gain.isna() & control.notna()"))
+    withheld = (
+        f"In {weeks} week(s), the groups' planned calls did not come back alike, so no difference "
+        "is given for those weeks alone."
     )
     return [
         "Messages, calls and engagement are per person and week. Everyone counts in the group "
@@ -62,6 +96,7 @@ def notes(impact: Impact) -> list[str]:
         f"Dropping out means {impact.rule}, during the pilot.",
         "The intervals allow for looking at the results every week. They do not allow for picking "
         "the best of several rows, so judge the pilot by the messages delivered to everyone.",
+        *[withheld] * (weeks > 0),
         *[moved] * bool(impact.moved),
     ]
 
@@ -91,8 +126,10 @@ def breakdowns(impact: Impact) -> dict[str, pd.DataFrame]:
 
 def _cells(row: pd.Series, measure: str) -> dict[str, str]:
     is_count = measure in COUNTS
+    is_few = min(row["control_people"], row["treatment_people"]) < FEWEST_PEOPLE / 2
+    absent = _TOO_FEW if is_few else _NO_RATIO
     control, treatment = (
-        _TOO_FEW if np.isnan(row[name]) else format(row[name], ".2f" if is_count else ".1%")
+        absent if np.isnan(row[name]) else format(row[name], ".2f" if is_count else ".1%")
         for name in ("control", "treatment")
     )
     gain, low, high = (

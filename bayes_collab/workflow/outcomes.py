@@ -143,6 +143,28 @@ def round_followed(calls: Calls, rounds: Sequence[Record]) -> Integers:
     return np.where(calls.day > lasts[found], -1, found)
 
 
+def in_weeks(history: CallHistory, rounds: Sequence[Record]) -> list[list[int]]:
+    """The rounds' positions, week by week.
+
+    A plan on the calendar is part of the week before it if it starts within that week's seven days.
+    So is any other plan, if the calls that have come since are all dated, and on no later day.
+    """
+    weeks: list[list[int]] = []
+    undated = [each.source.number for each in history.segments if each.contents.undated]
+    for position, each in enumerate(rounds):
+        first = rounds[weeks[-1][0]] if weeks else {}
+        if each.get("start") and first.get("start"):
+            is_same = day_number(each["start"]) < day_number(first["start"]) + 7
+        else:
+            is_same = each.get("last_day") is not None and each["last_day"] == first.get("last_day")
+            is_same = is_same and not any(first["exports"] < n <= each["exports"] for n in undated)
+        if is_same:
+            weeks[-1].append(position)
+        else:
+            weeks.append([position])
+    return weeks
+
+
 def is_finished(round_: Record, newest: int | None) -> bool:
     """Whether the `last_day` of the calls has reached the plan's, if both have one."""
     return not round_.get("end") or newest is None or newest >= day_number(round_["end"])

@@ -8,10 +8,15 @@ import pandas as pd
 
 from bayes_collab.data.history.users import find
 from bayes_collab.errors import InputError
-from bayes_collab.evaluation.pilots.design import Design
+from bayes_collab.evaluation.pilots.design import COVARIATE, Design
+from bayes_collab.io.cells import plain
 from bayes_collab.storage.folder import Record
+from bayes_collab.storage.pilot_columns import BY
 from bayes_collab.storage.state import Programme, State
+from bayes_collab.workflow import outcomes
 from bayes_collab.workflow.job import Job
+from bayes_collab.workflow.limits import Limits
+from bayes_collab.workflow.rosters import missing_from, roster_columns, spelt_as
 
 _RANDOM = "random"
 _ASSIGNMENT_STREAM = 0xC0117
@@ -24,18 +29,30 @@ class Pilot:
     first_round: int  # a position among the programme's rounds
     design: Design
     rota: list[list[str]]
+    by: list[str]  # the design's columns that `--by` has named
+    week: int = 0  # of the round being planned, from 0. A week may have several rounds
 
     @classmethod
     def kept_by(cls, state: State) -> "Pilot | None":
         """The latest pilot, even if it has ended. Its members are spelt as in the history."""
-        records = [each["pilot"] for each in state.programme.rounds if each.get("pilot")]
-        first = records[-1]["first_round"] if records else None
-        if first is None or (table := state.programme.table(f"pilot-{first + 1}")) is None:
+        rounds = state.programme.rounds
+        if not (records := [each["pilot"] for each in rounds if each.get("pilot")]):
             return None
+        first = records[-1]["first_round"]
         shares = tuple(each["share"] for each in records if each["first_round"] == first)
-        members = table[table["joined"] < len(shares)].set_index("user")
+        return cls.saved(state, first, shares, records[-1]["rota"])
+
+    @classmethod
+    def saved(
+        cls, state: State, first_round: int, shares: tuple[float, ...], rota: list[list[str]]
+    ) -> "Pilot":
+        """With any draws that were made for it, even for a plan that has since been replaced."""
+        if (table := state.programme.table(f"pilot-{first_round + 1}")) is None:
+            return cls(first_round, Design(shares), rota, [])
+        by = [name.removeprefix(BY) for name in table if name.startswith(BY)]
+        members = table.set_index("user").rename(columns={BY + x: COVARIATE + x for x in by})
         members.index = state.policy.history.known_as(members.index)
-        return cls(first, Design(shares, members[~members.index.duplicated()]), records[-1]["rota"])
+        return cls(first_round, Design(shares, members[~members.index.duplicated()]), rota, by)
 
     @property
     def record(self) -> Record:
@@ -45,10 +62,11 @@ class Pilot:
     @property
     def slots(self) -> list[str]:
         """The control group's slots in the latest week, by attempt."""
-        return self.rota[(len(self.design.shares) - 1) % len(self.rota)] if self.rota else []
+        return self.rota[self.week % len(self.rota)] if self.rota else []
 
     def keep_in(self, programme: Programme) -> None:
         members = self.design.members.rename_axis("user").reset_index()
+        members = members.rename(columns={COVARIATE + name: BY + name for name in self.by})
         programme.set_table(f"pilot-{self.first_round + 1}", members)
 
 
@@ -60,7 +78,9 @@ def control_share(job: Job, programme: Programme) -> float:
     return latest["share"] if job.control is None and latest else job.control or 0
 
 
-def pilot_for(job: Job, state: State, people: pd.DataFrame, position: int) -> Pilot:
+def pilot_for(
+    job: Job, state: State, people: pd.DataFrame, position: int, limits: Limits | None = None
+) -> Pilot:
     """The pilot once the round at this position is planned for these people, who have covariates.
 
     One that starts after another has ended draws everyone anew.
@@ -68,8 +88,13 @@ def pilot_for(job: Job, state: State, people: pd.DataFrame, position: int) -> Pi
     policy, users = state.policy, people.index
     kept = Pilot.kept_by(state)
     if kept is None or kept.first_round + len(kept.design.shares) < position:
-        kept = Pilot(position, Design(), [])
-    members = kept.design.members
+        kept = Pilot.saved(state, position, (), [])
+    members, people = kept.design.members, spelt_as(people, kept.design.columns)
+    by = [*kept.by, *(name for name in people if plain(str(name)) in map(plain, job.by))]
+    remembered = roster_columns(state, job.roster, missing_from(people, by), users, all_=False)
+    people = pd.concat([people, remembered], axis=1)
+    # The count sets apart the draws of people who are added one run at a time.
+    seed = [job.seed or state.programme.seed or 0, position, _ASSIGNMENT_STREAM, len(members)]
     found = find(members.index, users, policy.history.rules)
     if (found >= 0).any():  # a roster may respell someone who has no calls yet
         members = members.set_axis(members.index.where(found < 0, users[found]))
@@ -78,19 +103,23 @@ def pilot_for(job: Job, state: State, people: pd.DataFrame, position: int) -> Pi
         control_share(job, state.programme),
         users,
         policy.counts,
-        np.random.default_rng(
-            [job.seed or state.programme.seed or 0, position, _ASSIGNMENT_STREAM]
-        ),
+        np.random.default_rng(seed),
         people,
     )
     rota = _rota(job.control_slots) if job.control_slots else kept.rota
-    offered = ", ".join(map(str, policy.arms[:15]))
-    if strange := [slot for slots in rota for slot in slots if slot not in policy.arms]:
+    limits = limits or Limits()
+    room = limits.calendar.get("lines", limits.capacity)
+    arms = [arm for arm in policy.arms if room.get(arm) != 0]
+    offered = ", ".join(map(str, arms[:15]))
+    if strange := [slot for slots in rota for slot in slots if slot not in arms]:
         raise InputError(
             f"the control group's slot {strange[0]!r} is not among {offered}. "
             "Give --control-slots with slots that are on offer"
         )
-    return Pilot(kept.first_round, design, rota)
+    history, start = policy.history, limits.calendar.get("start")
+    now = {"start": start, "last_day": outcomes.last_day(history), "exports": history.exports_added}
+    weeks = outcomes.in_weeks(history, [*state.programme.rounds[kept.first_round : position], now])
+    return Pilot(kept.first_round, design, rota, by, len(weeks) - 1)
 
 
 def _rota(given: Sequence[str]) -> list[list[str]]:

@@ -9,19 +9,22 @@ import pandas as pd
 
 from bayes_collab.data.history import CallHistory
 from bayes_collab.data.history.users import find
-from bayes_collab.data.ids import as_ids, joined, located
-from bayes_collab.errors import InputError
+from bayes_collab.data.ids import located
+from bayes_collab.errors import InputError, notify
 from bayes_collab.evaluation.pilots.dropout import DropOutRule, dropout_risk
 from bayes_collab.evaluation.pilots.impact import Impact, measure_impact
+from bayes_collab.reports import impact_words
+from bayes_collab.storage import pilot_columns
 from bayes_collab.storage.folder import Folder, Record
 from bayes_collab.storage.state import State, read_state
 from bayes_collab.workflow import outcomes
 from bayes_collab.workflow.importing import import_exports
 from bayes_collab.workflow.job import Job
 from bayes_collab.workflow.pilot import Pilot
-from bayes_collab.workflow.rosters import for_users, roster_columns
+from bayes_collab.workflow.rosters import for_users, missing_from, roster_columns, spelt_as
 
 _PRACTICES = ("in random slots", "on one fixed schedule", "on a rota of fixed schedules")
+_BEGUN_SHARE = 0.1  # of a group, below which a week's calls are only strays from another
 
 
 def impact(
@@ -35,25 +38,29 @@ def impact(
 
     Args:
         state: The state's folder, which is only read.
-        by: Columns to break the results down by, indexed by user. By default, those that the
-            groups were balanced over.
+        by: Columns to break the results down by, indexed by user. By default, those that
+            `plan` was given with `--by` or `--covariates`.
         rule: What counts as dropping out. By default six missed weeks in a row, or nine of sixteen.
         level: The chance that an interval holds the true value at every weekly look.
 
     Returns:
-        The tables `overall`, `looks`, `by_week`, `hardest` and `by_column`.
+        The tables `overall`, `looks`, `by_week`, `hardest`, `by_column` and `returned`. If the
+        groups' planned calls did not come back alike, `withheld` is true and there are no gains.
 
     Example:
         >>> found = impact("state", by=people[["district"]])  # doctest: +SKIP
         >>> found.overall.loc["delivered", ["gain", "low", "high"]]  # doctest: +SKIP
     """
     held = state if isinstance(state, State) else read_state(state)
+    pilot_columns.keep_named(held)
     if (pilot := Pilot.kept_by(held)) is None:
         raise InputError("the state has had no control group. Start one with `plan --control 0.2`")
     by = (
         pilot.design.covariates() if by is None else for_users(by, pilot.design.members.index, held)
     )
     found = measure_impact(pilot.design, _weeks(held, pilot), by=by, rule=rule, level=level)
+    if found.withheld:
+        notify(f"the verdict is withheld. {impact_words.returns_in_words(found)}")
     records = (each.get("pilot") for each in held.programme.rounds[pilot.first_round :])
     practices = dict.fromkeys(_PRACTICES[min(len(each["rota"]), 2)] for each in records if each)
     return replace(found, practice=", and later ".join(practices))
@@ -63,14 +70,12 @@ def breakdown_columns(
     state: State, roster: Path | None, names: Sequence[str]
 ) -> pd.DataFrame | None:
     """For `impact`. What members had on joining comes first, as a roster lacks those who left."""
-    if (pilot := Pilot.kept_by(state)) is None:
+    pilot_columns.keep_named(state, names)
+    if not names or (pilot := Pilot.kept_by(state)) is None:
         return None
-    kept = pilot.design.covariates()
-    missing = [name for name in names if name not in kept]
-    if missing or (roster and not names):
-        read = roster_columns(state, roster, missing, kept.index)
-        kept = kept.join(read[[name for name in read if name not in kept]])
-    return kept[list(names)] if names else kept
+    kept = spelt_as(pilot.design.covariates(), names)
+    kept = kept.join(roster_columns(state, roster, missing_from(kept, names), kept.index))
+    return kept[[name for name in names if name in kept]]
 
 
 def history_of(logs: Sequence[str], reading: Record) -> CallHistory:
@@ -87,18 +92,21 @@ def at_risk(state: State, rule: DropOutRule, weeks: int) -> pd.DataFrame:
         raise InputError("the state holds no week of calls yet. Give `plan` an export first")
     risk = dropout_risk(panel, rule, weeks)
     if programme.rounds:  # as the plan spells them, since they are to be phoned
-        planned = _planned(state, [len(programme.rounds) - 1])
+        planned = programme.planned_users(len(programme.rounds))
         rows = find(planned, panel.users, history.rules)
         risk = risk.iloc[rows[rows >= 0]].set_axis(planned[rows >= 0])
     return risk.rename_axis("user").sort_values("chance", ascending=False, kind="stable")
 
 
 def _weeks(state: State, pilot: Pilot) -> Iterator[tuple[int, pd.DataFrame]]:
-    """The pilot's finished weeks, for `measure_impact`. One with no export at all is skipped."""
-    history, rounds, members = state.policy.history, state.programme.rounds, pilot.design.members
-    weeks = _in_weeks(
-        rounds, range(pilot.first_round, pilot.first_round + len(pilot.design.shares))
-    )
+    """The pilot's finished weeks, for `measure_impact`. One with no export is skipped."""
+    history, rounds, first = state.policy.history, state.programme.rounds, pilot.first_round
+    design = pilot.design.enrolled()
+    users, is_control = design.members.index, design.began_as_control()
+    weeks = [
+        np.add(each, first)
+        for each in outcomes.in_weeks(history, rounds[first:][: len(design.shares)])
+    ]
     week_of_round = np.full(len(rounds) + 1, -1)
     for number, positions in enumerate(weeks):
         week_of_round[positions] = number
@@ -106,32 +114,42 @@ def _weeks(state: State, pilot: Pilot) -> Iterator[tuple[int, pd.DataFrame]]:
         history,
         len(weeks),
         lambda calls: week_of_round[outcomes.round_followed(calls, rounds)],
-        rounds[pilot.first_round]["exports"],
+        rounds[first]["exports"],
     )
-    rows, newest = located(history.counts.users, members.index), outcomes.last_day(history)
+    rows, newest = located(history.counts.users, users), outcomes.last_day(history)
+    spilled = np.zeros(len(users), np.int32)
     for number, positions in enumerate(weeks):
         calls, answers, engaged = (np.append(table[number], 0)[rows] for table in found[:3])
-        if calls.any() and outcomes.is_finished(rounds[positions[-1]], newest):
-            planned = find(members.index, _planned(state, positions), history.rules) >= 0
-            columns = {"planned": planned, "calls": calls, "delivered": answers > 0}
+        due, planned = np.zeros((2, len(users)), np.int32)
+        for position in positions:
+            own, standing, end = _attempts(state, position, users, position != positions[-1])
+            due, planned = due + standing, planned + own
+        # An attempt that a later plan overtook may or may not have been dialled.
+        due, spilled = np.clip(calls, due, planned + spilled), planned - due
+        called, people = (np.bincount(is_control, each > 0, 2) for each in (calls, planned))
+        if (called > _BEGUN_SHARE * people).any() and outcomes.is_finished({"end": end}, newest):
+            columns = {"planned": planned > 0, "due": due, "calls": calls, "delivered": answers > 0}
             columns |= {"engaged": engaged > 0} if found.has_engagement[number] else {}
-            yield positions[-1] - pilot.first_round, pd.DataFrame(columns, members.index)
+            yield positions[-1] - first, pd.DataFrame(columns, users)
 
 
-def _in_weeks(rounds: Sequence[Record], positions: range) -> list[list[int]]:
-    """A plan is a week, unless it is on the calendar and starts within the week before it."""
-    weeks: list[list[int]] = []
-    for position in positions:
-        start, earlier = rounds[position].get("start"), weeks and rounds[weeks[-1][0]].get("start")
-        if start and earlier and outcomes.day_number(start) < outcomes.day_number(earlier) + 7:
-            weeks[-1].append(position)
-        else:
-            weeks.append([position])
-    return weeks
-
-
-def _planned(state: State, positions: Sequence[int]) -> pd.Index:
-    users = as_ids([], "user")
-    for position in positions:
-        users = joined(users, state.programme.planned_users(position + 1))
-    return users if len(positions) == 1 else users.unique()
+def _attempts(
+    state: State, position: int, users: pd.Index, is_replaced: bool
+) -> tuple[np.ndarray, np.ndarray, str | None]:
+    """Each user's attempts in a plan, those before any later plan began, and their last date."""
+    programme, end = state.programme, state.programme.rounds[position].get("end")
+    plan = programme.planned_calls(position + 1)
+    assert plan is not None  # every round of a pilot has one
+    starts = [each["start"] for each in programme.rounds[position + 1 :] if each.get("start")]
+    stands = np.full(len(plan), not is_replaced)
+    if end and starts:
+        dates = plan["date"].cat.categories
+        stands = (dates < min(starts))[plan["date"].cat.codes]
+        end = max(dates[dates < min(starts)], default=end)
+    person = (plan["attempt"].to_numpy() == 1).cumsum(dtype=np.int32) - 1
+    rows = find(users, programme.planned_users(position + 1), state.policy.history.rules)
+    own, standing = (
+        np.append(np.bincount(person, counted), 0).astype(np.int32)[rows]
+        for counted in (None, stands)
+    )
+    return own, standing, end

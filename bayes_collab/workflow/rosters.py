@@ -1,6 +1,6 @@
 """A roster's further columns, such as the district, matched to people by id."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -8,26 +8,49 @@ import pandas as pd
 from bayes_collab.data.history.users import find
 from bayes_collab.data.ids import as_ids
 from bayes_collab.errors import InputError
+from bayes_collab.io.cells import plain
 from bayes_collab.io.roster import numbers_if_all, read_roster_columns
+from bayes_collab.storage import pilot_columns
 from bayes_collab.storage.state import State
+from bayes_collab.workflow.job import Job
 
-_MOST_LEVELS = 30  # of a column that is used unasked, which rules out names and numbers to dial
+
+def named_columns(job: Job, state: State, users: pd.Index) -> pd.DataFrame:
+    """Those of `--by` and the covariates, for a pilot or a report. No other is ever used."""
+    pilot_columns.keep_named(state, job.by)
+    columns = roster_columns(state, job.roster, job.by, users)
+    has_pilot = job.control or any(each.get("pilot") for each in state.programme.rounds[-1:])
+    if (known := state.policy.covariates) is None or not (has_pilot or job.report):
+        return columns
+    return pd.concat([columns, known[missing_from(columns, known)].reindex(users)], axis=1)
 
 
 def roster_columns(
-    state: State, roster: Path | None, names: Sequence[str], users: pd.Index
+    state: State, roster: Path | None, names: Sequence[str], users: pd.Index, *, all_: bool = True
 ) -> pd.DataFrame:
-    """The named columns or, if none is named, those with a few values. A row for each user."""
-    if roster is None:
-        if names:
-            raise InputError(f"--by {names[0]} needs a --roster that has that column")
+    """The named columns, with a row for each user. Without `all_`, those that the roster has."""
+    if names and roster is None and all_:
+        raise InputError(f"--by {names[0]} needs a --roster that has that column")
+    if not names or roster is None:
         return pd.DataFrame(index=users)
     user, rules = state.programme.reading.get("user"), state.policy.history.rules
-    table = read_roster_columns(roster, names or None, user=user, rules=rules)
-    table = pd.DataFrame({name: numbers_if_all(table[name]) for name in table}, table.index)
-    if not names:
-        table = table[[name for name in table if 2 <= table[name].nunique() <= _MOST_LEVELS]]
-    return for_users(table, users, state)
+    table = read_roster_columns(roster, names if all_ else None, user=user, rules=rules)
+    table = spelt_as(table, names)
+    found = {name: numbers_if_all(table[name]) for name in names if name in table}
+    return for_users(pd.DataFrame(found, table.index), users, state)
+
+
+def missing_from(table: pd.DataFrame, names: Iterable[str]) -> list[str]:
+    """Those that it has in no case or spacing."""
+    held = {plain(str(name)) for name in table}
+    return [name for name in names if plain(str(name)) not in held]
+
+
+def spelt_as(table: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
+    """With these names for any columns that differ from them only in case or spacing."""
+    held = {plain(str(name)): name for name in table}
+    others = (name for name in names if name not in table and plain(name) in held)
+    return table.rename(columns={held[plain(name)]: name for name in others})
 
 
 def for_users(table: pd.DataFrame, users: pd.Index, state: State) -> pd.DataFrame:

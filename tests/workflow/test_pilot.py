@@ -25,9 +25,9 @@ def groups(plan):
 
 def test_impact_is_the_join_of_the_kept_plans_to_the_calls_that_followed():
     dialler = Dialler(600)
-    dialler.plan("--control 0.3 --attempts 2")
+    dialler.plan("--control 0.3 --attempts 2 --by district,phone")
     dialler.dial()
-    dialler.run(2, "--attempts 2")  # the state remembers the share
+    dialler.run(2, "--attempts 2")  # the state remembers the share and the columns
     everyone = groups(pd.concat(dialler.plans))
     assert (pd.concat(dialler.plans).groupby("user")["group"].nunique() == 1).all()
     assert (everyone == "control").mean() == pytest.approx(0.3, abs=0.01)
@@ -51,14 +51,17 @@ def test_impact_is_the_join_of_the_kept_plans_to_the_calls_that_followed():
     )
 
 
-def test_a_gain_is_found_by_intention_to_treat_and_the_page_names_nobody():
+def test_a_gain_is_found_and_the_page_names_nobody():
     dialler = Dialler(400)
     people = pd.read_csv("people.csv")
     people["district"] = np.where(people.index < 3, "Tiny Isle", "<b>" + people["district"])
     people.assign(name=[f"Name {n}" for n in people.index]).to_csv("people.csv", index=False)
-    dialler.plan("--control 0.5 --attempts 2")
-    plan = written()
-    dialler.dial(plan[(plan["group"] != "control") | (plan["user"].str[-1] < "5")])
+    dialler.plan("--control 0.5 --attempts 2 --by district,name")
+    dialler.dial()
+    log = dialler.logs[-1]
+    is_lucky = log["user"].map(groups(written())).eq("treatment") & (log["user"].str[-1] < "7")
+    log = pd.concat([log[~is_lucky], log[is_lucky].drop_duplicates("user").assign(reward=1)])
+    log.to_csv("week2.csv", index=False)
     summary = dialler.plan("--attempts 2").stdout
     assert summary.startswith("Last week, outside the control group")
     text = command("impact --state state --report impact.html").stdout

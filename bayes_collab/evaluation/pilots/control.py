@@ -11,11 +11,12 @@ from bayes_collab.data.counts import Counts
 from bayes_collab.data.history import CallHistory
 from bayes_collab.data.ids import Id, located, positions
 from bayes_collab.data.recent import RECENT_CALLS
-from bayes_collab.errors import InputError
+from bayes_collab.errors import InputError, notify
 from bayes_collab.evaluation.pilots.design import CONTROL, TREATMENT
+from bayes_collab.policies.planning.calendar import Calendar
 from bayes_collab.policies.planning.plan import make_plan
 from bayes_collab.policies.planning.request import Request
-from bayes_collab.policies.planning.rule import pickup_by_attempt
+from bayes_collab.policies.planning.rule import dialled_after, pickup_by_attempt
 from bayes_collab.policies.planning.scores import Scorer, Scores
 from bayes_collab.policies.shrinkage import shrunk_scorer
 
@@ -45,27 +46,114 @@ def groups_of(
 
 
 def control_plan(
-    request: Request, slots: Sequence[Id], counts: Counts, rng: np.random.Generator
+    request: Request,
+    slots: Sequence[Id],
+    counts: Counts,
+    rng: np.random.Generator,
+    whole: Request | None = None,
 ) -> pd.DataFrame:
     """Calls in these slots, in turn and round again, or in random ones if none is given.
 
-    Whoever may not or cannot take the slot gets a random one that is open. `counts` fill the
-    column `expected`, and have no say in the slots.
+    Whoever may not take the slot gets another of them or, failing that, a random one. `counts` fill
+    the column `expected`, and have no say in the slots. `request` is a part of the `whole`.
+
+    Raises:
+        InputError: If the slots have no room for the calls.
     """
-    turns = np.arange(request.attempts)
+    turns, whole = np.arange(request.attempts), whole or request
     if request.calendar is not None:  # it fills every day's first attempt before any second one
         days = request.calendar.attempt_days
         turns = np.argsort(turns - np.searchsorted(days, days), kind="stable")
-    wanted = np.zeros((request.attempts + 1, len(request.arms)), np.float32)
+    is_listed = request.arms.isin(slots)
+    wanted = np.tile(is_listed.astype(np.float32), (request.attempts + 1, 1))
     if slots:
         columns = positions(request.arms, pd.Index(slots), "arm")
-        wanted[np.arange(request.attempts), columns[turns % len(slots)]] = 1
+        wanted[np.arange(request.attempts), columns[turns % len(slots)]] = 2
     estimates = shrunk_scorer(counts, request.users, rng)
 
     def score(rows: slice, failed: np.ndarray, rng: np.random.Generator) -> Scores:
         return Scores(wanted[failed.sum(axis=1)][None], estimates.score(rows, failed, rng).expected)
 
-    return make_plan(request, Scorer(score, CONTROL, estimates.block, repeats=bool(slots)), rng)
+    # A limit would push calls out of the slots, so it is checked afterwards instead.
+    free = _without_limits(request, whole, is_listed)
+    plan = make_plan(free, Scorer(score, CONTROL, estimates.block, repeats=bool(slots)), rng)
+    if slots and len(plan):
+        arm = request.arms.get_indexer(plan["arm"])
+        _require_room(plan, arm, request, len(request.users) / len(whole.users), is_listed)
+        _account_for(plan[~is_listed[arm]], free, is_listed)
+    return plan
+
+
+def _without_limits(request: Request, whole: Request, is_listed: NDArray[np.bool_]) -> Request:
+    """Those slots are open again too, if the group's share of their limit rounded down to 0."""
+    if (own := request.calendar) and whole.calendar:
+        lines = np.where(is_listed, np.inf, own.lines)
+        return replace(request, calendar=whole.calendar.limited(own.budget, lines))
+    if request.limits is None:
+        return request
+    allowed = request.allowed | (is_listed & (request.limits == 0))
+    limits = np.where(is_listed, len(request.users), request.limits)
+    return replace(request, allowed=allowed, limits=limits)
+
+
+def _require_room(
+    plan: pd.DataFrame, arm: np.ndarray, request: Request, share: float, is_listed: np.ndarray
+) -> None:
+    arms, calendar = request.arms, request.calendar
+    if calendar is not None and calendar.has_lines:
+        flag, room = "--lines", calendar.lines
+        needs = _lines_needed(plan, arm, calendar, request.pickup_by_attempt)
+    elif request.limits is not None:
+        flag, room = "--capacity", request.limits
+        attempts = arm.reshape(-1, request.attempts).T
+        needs = np.max([np.bincount(each, minlength=len(arms)) for each in attempts], axis=0)
+    else:
+        return
+    if (is_short := is_listed & (needs > room)).any():
+        enough = np.ceil(needs / share - 1e-9).astype(int)
+        each = ",".join(f"{arms[at]}={enough[at]}" for at in np.flatnonzero(is_short))
+        raise InputError(
+            f"the control group's calls do not fit in --control-slots, since it has {share:.0%} of "
+            f"the people and so of each slot's {flag[2:]}. {flag} {enough[is_short].max()} would "
+            f"do, or {each} for those slots alone. Or give --control-slots random"
+        )
+
+
+def _lines_needed(
+    plan: pd.DataFrame, arm: np.ndarray, calendar: Calendar, pickup: np.ndarray | None
+) -> np.ndarray:
+    """In each slot on its busiest day, to keep within the risk of overflow."""
+    attempt, shape = plan["attempt"].to_numpy(), calendar.is_open.shape
+    chance = dialled_after(pickup)[attempt - 1]
+    cell = np.ravel_multi_index((plan["date"].cat.codes.to_numpy(), arm), shape)
+    # A person's calls in one slot stand together, and each is dialled only if the last one was.
+    is_first = (attempt == 1) | (np.diff(cell, prepend=-1) != 0)
+    run = is_first.cumsum() - 1
+    before = np.arange(len(run)) - np.flatnonzero(is_first)[run]
+    variances = (2 * before + 1 - np.bincount(run, chance)[run]) * chance
+    calls, mean, variance = (
+        np.bincount(cell, weights, np.prod(shape)).reshape(shape)
+        for weights in (None, chance, variances)
+    )
+    busy = np.ceil(mean + calendar.margin * np.sqrt(variance.clip(0)) - 1e-6)
+    return np.minimum(calls, busy).max(axis=0)
+
+
+def _account_for(elsewhere: pd.DataFrame, request: Request, is_listed: np.ndarray) -> None:
+    """Only a person's own allowed slots may take a call out of the control group's."""
+    if not len(elsewhere):
+        return
+    assert request.allowed is not None  # with nothing closed, every call gets its slot
+    rows = located(request.asked, pd.Index(elsewhere["user"]))
+    if (is_free := request.allowed[:, is_listed].all(axis=1)[rows]).any():
+        raise InputError(
+            f"--control-slots has no room for all the calls of {elsewhere['date'][is_free].min()}. "
+            "Add a slot that is open on that day, or lower --least-gap or that day's attempts"
+        )
+    notify(
+        f"{len(elsewhere):,} call(s) of the control group are outside --control-slots, because "
+        f"{elsewhere['user'].nunique():,} user(s) may not be called in those slots"
+    )
 
 
 def both_groups(

@@ -1,6 +1,6 @@
 """Who is in a pilot's control group: a random, lasting and balanced assignment."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,8 @@ from bayes_collab.evaluation.intervals import Floats
 
 CONTROL, TREATMENT = "control", "treatment"
 LOWEST_SHARE, HIGHEST_SHARE = 0.01, 0.99
-_COVARIATE = "covariate "  # before the names of such columns of the members
+COVARIATE = "covariate "  # before the names of such columns of the members
+_NOT_YET = np.iinfo(np.int32).max
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 _BANDS = 5  # that a number is cut into, to balance over it
 _HARDEST_SHARE = 0.2
@@ -33,7 +34,8 @@ class Design:
         members: Indexed by user. `draw` is uniform on 0 to 1 and never changes, and `joined` is
             the week of their first plan, from 0. `earlier_calls` and `earlier_answers` are their
             totals at that moment, which the assignment cannot have affected. Further columns hold
-            `covariates` as text.
+            `covariates` as text. Someone whose only plan was replaced by one without them keeps
+            their draw, and has a `joined` beyond the last week.
     """
 
     shares: tuple[float, ...] = ()
@@ -53,35 +55,47 @@ class Design:
         Newcomers are balanced over `covariates`, indexed by user, and their earlier pick-up rate.
         """
         require_number("the control group's share", share, LOWEST_SHARE, HIGHEST_SHARE)
-        places, stays = located(self.members.index, users), self.members["joined"].to_numpy() < week
-        stays[places[places >= 0]] = True
-        newcomers = users[places < 0]
+        known = pd.DataFrame() if covariates is None else covariates
+        places, joined = located(self.members.index, users), self.members["joined"].to_numpy()
+        is_planned = np.bincount(places[places >= 0], minlength=len(joined)) > 0
+        joined = np.where(joined < week, joined, np.where(is_planned, week, _NOT_YET))
+        members, newcomers = self.members.assign(joined=joined.astype(np.int32)), users[places < 0]
+        if unheld := [name for name in known if f"{COVARIATE}{name}" not in members]:
+            members = members.assign(**_as_text(_rows_for(known[unheld], members.index)))
         rows = located(counts.users, newcomers)
         calls, answers = (
             np.append(table.sum(axis=1), 0).astype(np.int32)[rows]
             for table in (counts.trials, counts.successes)
         )
-        given = pd.DataFrame() if covariates is None else covariates
-        given = given.reset_index(drop=True).reindex(located(given.index, newcomers))
+        given = _rows_for(known, newcomers)
         rates = pd.Series(pickup_rate(calls, answers))
         columns = {
             "draw": _balanced_draws([*(column for _, column in given.items()), rates], rng),
             "joined": np.int32(week),
             "earlier_calls": calls,
             "earlier_answers": answers,
-            **{f"{_COVARIATE}{name}": x.astype(TEXT).array for name, x in given.items()},
+            **_as_text(given),
         }
         added = pd.DataFrame(columns, newcomers)
-        parts = [part for part in (self.members[stays], added) if len(part)]
+        parts = [part for part in (members, added) if len(part)]
         return Design((*self.shares[:week], share), pd.concat(parts) if parts else added)
+
+    def enrolled(self) -> "Design":
+        """Without those who were drawn, but are in no plan that stands."""
+        return replace(self, members=self.members[self.members["joined"] < len(self.shares)])
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of the covariates."""
+        return [name.removeprefix(COVARIATE) for name in self.members if name.startswith(COVARIATE)]
 
     def covariates(self) -> pd.DataFrame:
         """As they were when each member joined, so that people who have left still have them."""
         found = {}
-        for name in self.members.columns[self.members.columns.str.startswith(_COVARIATE)]:
-            text = self.members[name].astype(TEXT)
+        for name in self.columns:
+            text = self.members[COVARIATE + name].astype(TEXT)
             is_number = text.dropna().drop_duplicates().str.fullmatch(r"-?\d+\.\d+").all()
-            found[name.removeprefix(_COVARIATE)] = text.astype(float) if is_number else text
+            found[name] = text.astype(float) if is_number else text
         return pd.DataFrame(found, self.members.index)
 
     def is_control(self, users: pd.Index) -> NDArray[np.bool_]:
@@ -119,6 +133,14 @@ class Design:
 def pickup_rate(calls: NDArray[np.integer], answers: NDArray[np.integer]) -> Floats:
     """The posterior mean under a uniform prior, so that one miss is not a rate of 0; or NaN."""
     return np.where(calls > 0, (answers + 1.0) / (calls + 2.0), np.nan)
+
+
+def _rows_for(table: pd.DataFrame, users: pd.Index) -> pd.DataFrame:
+    return table.reset_index(drop=True).reindex(located(table.index, users))
+
+
+def _as_text(covariates: pd.DataFrame) -> dict[str, object]:
+    return {f"{COVARIATE}{name}": column.astype(TEXT).array for name, column in covariates.items()}
 
 
 def _balanced_draws(traits: list[pd.Series], rng: np.random.Generator) -> Floats:

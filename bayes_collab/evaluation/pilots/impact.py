@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -21,11 +21,14 @@ from bayes_collab.evaluation.intervals import (
 from bayes_collab.evaluation.pilots.design import Design
 from bayes_collab.evaluation.pilots.dropout import DropOutRule
 from bayes_collab.evaluation.pilots.looks import critical_value
+from bayes_collab.evaluation.pilots.returns import Returns
 from bayes_collab.evaluation.pilots.small_groups import FEWEST_PEOPLE, shown_groups
 
 MEASURES = ("delivered", "calls", "calls_per_delivery", "engaged", "dropped_out", "planned")
 COUNTS = ("calls", "calls_per_delivery")  # the other measures are shares
 COLUMNS = ["control", "treatment", "gain", "low", "high", "control_people", "treatment_people"]
+_GAIN = slice(2, 5)  # of COLUMNS
+_MOST_TILT = 3  # the factor by which adjusting may raise or lower a person's weight
 
 _Rows = dict[str, Floats]  # for each measure, the values of COLUMNS
 
@@ -35,7 +38,9 @@ class Impact:
     """A pilot's results. Every table has a `measure` in its index, and the same columns.
 
     `control` and `treatment` are the groups' means, adjusted for earlier history. `gain` is
-    treatment minus control, within `low` to `high`. They are NaN where people are too few.
+    treatment minus control, within `low` to `high`. They are NaN where people are too few, and
+    for calls per delivery where nothing was delivered. Only the means are given where the groups'
+    planned calls did not come back alike.
 
     Attributes:
         overall: All the weeks so far.
@@ -43,6 +48,9 @@ class Impact:
         by_week: Each week alone.
         hardest: The fifth who were hardest to reach before the pilot. Empty if nobody had history.
         by_column: Indexed by a roster's `column` and `level`. Small groups are merged.
+        returned: By `week` and `group`, how many people were `planned` for, how many were `short`
+            of their planned calls with no answer, and how many had `extra` calls.
+        withheld: Whether those differ between the groups, so that `overall` has no gains.
         weeks: The number of weeks counted.
         moved: People whom a change of share has moved, and who count only until then.
         level: The chance that a row's interval holds its true value at every weekly look.
@@ -55,6 +63,8 @@ class Impact:
     by_week: pd.DataFrame
     hardest: pd.DataFrame
     by_column: pd.DataFrame
+    returned: pd.DataFrame
+    withheld: bool
     weeks: int
     moved: int
     level: float
@@ -65,13 +75,13 @@ class Impact:
 class _Sums(NamedTuple):
     """One measure for each member, over some weeks."""
 
-    residual: Floats  # the weighted sum of outcome minus prediction
+    outcome: Floats  # weighted
     weight: Floats
-    predicted: Floats  # not weighted, and including those who have moved
+    reach: Floats  # deliveries as earlier history predicts them, unweighted and with any movers
     weeks: Floats
 
-    def plus(self, other: "_Sums") -> "_Sums":
-        return _Sums(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
+
+_Totals = TypeVar("_Totals", _Sums, Returns)
 
 
 class _Means(NamedTuple):
@@ -95,43 +105,57 @@ def measure_impact(
     Args:
         design: The assignment.
         weeks: In order, each finished week's number, from 0, and a frame indexed by user, with
-            `planned`, `calls`, `delivered` and perhaps `engaged`. Members whom it lacks count as
-            not reached, since the treatment may be why they left.
+            `planned`, `calls`, `delivered` and perhaps `engaged` and `due`, which is the calls to
+            be made if none is answered. Members whom it lacks count as not reached, since the
+            treatment may be why they left.
         by: Columns to break the results down by, indexed by user.
         rule: What counts as dropping out.
         level: The coverage, over all weekly looks together.
     """
     require_number("level", level, 0.5, 0.9999)
-    rule, members = rule or DropOutRule(), design.members
+    rule, design = rule or DropOutRule(), design.enrolled()
+    members = design.members
     side, history = (~design.began_as_control()).astype(np.intp), _history(design)
     records, dropped = np.ones(len(members), np.int64), np.zeros(len(members), bool)
     totals: dict[str, _Sums] = {}
     last: dict[str, tuple[float, Floats]] = {}
     looks: dict[int, _Rows] = {}
     by_week: dict[int, _Rows] = {}
-    moved = 0
+    returned: dict[int, pd.DataFrame] = {}
+    moved, is_withheld, returns = 0, False, Returns(*np.zeros((5, len(members)), np.float32))
     for look, (week, frame) in enumerate(weeks, 1):
         outcomes = _outcomes(members.index, frame)
-        missed = outcomes["delivered"] == 0
+        missed, due = outcomes["delivered"] == 0, outcomes.pop("due", outcomes["calls"])
         records = np.where(outcomes["planned"], rule.extended(records, missed), records)
         dropped |= rule.is_met(records)
         weight, enrolled = design.weights(week), members["joined"].to_numpy() <= week
         moved = int((enrolled & (weight == 0)).sum())
-        sums = _adjusted(outcomes | {"dropped_out": dropped * 1.0}, history, weight, enrolled)
+        reach = _predicted(outcomes["delivered"], history * enrolled[:, None])
+        sums = {
+            name: _Sums(weight * outcome, weight, reach, enrolled * 1.0)
+            for name, outcome in (outcomes | {"dropped_out": dropped}).items()
+        }
+        own = Returns.of(outcomes, due, weight > 0)
+        returned[look], returns = own.by_group(side), _plus(returns, own)
         by_week[look] = _compared(_means(sums, side), side, critical_value(look, level))[0]
+        _withhold_if_unequal(by_week[look], own, side)
 
         totals |= {
-            name: totals[name].plus(new) if name in totals and name != "dropped_out" else new
+            name: _plus(totals[name], new) if name in totals and name != "dropped_out" else new
             for name, new in sums.items()
         }
         means = _means(totals, side)
         for name, found in means.items():
             last[name] = _next_look(look, level, last.get(name), found.influence * (side - 0.5))
         looks[look] = _compared(means, side, {name: last[name][0] for name in means})[0]
+        is_withheld = _withhold_if_unequal(looks[look], returns, side)
 
     def breakdown(codes: NDArray[np.intp]) -> list[_Rows]:
         cells = 2 * codes + side
-        return _compared(_means(totals, cells), cells, critical_value(len(looks), level))
+        found = _compared(_means(totals, cells), cells, critical_value(len(looks), level))
+        for rows in found if is_withheld else ():
+            _withhold(rows)
+        return found
 
     by_column: dict[tuple[str, str], _Rows] = {}
     if looks and by is not None:
@@ -148,6 +172,8 @@ def measure_impact(
         by_week=_table(by_week, ["week"]),
         hardest=_table({(): hardest}, []),
         by_column=_table(by_column, ["column", "level"]),
+        returned=pd.concat(returned, names=["week", "group"]) if looks else pd.DataFrame(),
+        withheld=is_withheld,
         weeks=len(looks),
         moved=moved,
         level=level,
@@ -170,30 +196,53 @@ def _outcomes(members: pd.Index, frame: pd.DataFrame) -> dict[str, Floats]:
     return {name: np.append(column.to_numpy(float), 0)[rows] for name, column in frame.items()}
 
 
-def _adjusted(
-    outcomes: Mapping[str, Floats], history: Floats, weight: Floats, enrolled: NDArray[np.bool_]
-) -> dict[str, _Sums]:
-    """One week's sums. One regression serves both groups, so it removes noise, not the gain."""
-    known, weeks = history * enrolled[:, None], enrolled.astype(float)
-    inverse, sums = np.linalg.pinv(known.T @ known, hermitian=True), {}
-    for name, outcome in outcomes.items():
-        if (values := outcome[enrolled]).size and np.ptp(values) == 0:
-            predicted = weeks * values[0]  # exactly, so that rounding does not pass for variation
-        else:
-            predicted = known @ (inverse @ (outcome @ known))
-        sums[name] = _Sums(weight * (outcome - predicted), weight, predicted, weeks)
-    return sums
+def _plus(first: _Totals, second: _Totals) -> _Totals:
+    return first._make(map(np.add, first, second))
+
+
+def _withhold_if_unequal(rows: _Rows, returns: Returns, side: NDArray[np.intp]) -> bool:
+    if differ := returns.differ(side, np.abs(rows["delivered"][_GAIN]).max()):
+        _withhold(rows)
+    return differ
+
+
+def _withhold(rows: _Rows) -> None:
+    for row in rows.values():
+        row[_GAIN] = np.nan
+
+
+def _predicted(outcome: Floats, history: Floats) -> Floats:
+    """One regression serves both groups, so it finds who is easy to reach, and not the gain."""
+    return history @ (np.linalg.pinv(history.T @ history, hermitian=True) @ (outcome @ history))
+
+
+def _mean(own: _Sums, cells: NDArray[np.intp]) -> _Means:
+    """Each cell's people are reweighted to have the predicted reach of their whole subgroup.
+
+    That is a regression's adjustment. But as an average of real outcomes, it cannot be impossible.
+    """
+
+    def total(values: Floats) -> Floats:
+        return np.bincount(cells, values, 2 * (cells.max(initial=0) // 2 + 1))
+
+    reach, weight = own.reach / np.maximum(own.weeks, 1), total(own.weight)
+    both = total(own.reach).reshape(-1, 2).sum(axis=1) / total(own.weeks).reshape(-1, 2).sum(axis=1)
+    centre = total(own.weight * reach) / weight
+    offset = reach - centre[cells]
+    spread = total(own.weight * offset**2) + 1e-9 * weight  # lest rounding pass for variation
+    tilt = 1 + ((both.repeat(2) - centre) * weight / spread)[cells] * offset
+    tilt = tilt.clip(1 / _MOST_TILT, _MOST_TILT)
+    tilt /= total(tilt * own.weight)[cells]
+    residual = own.outcome - (total(own.outcome) / weight)[cells] * own.weight
+    residual -= (total(residual * offset) / spread)[cells] * offset * own.weight
+    influence = np.nan_to_num(tilt * residual.round(9))
+    value = np.where(weight > 0, total(tilt * own.outcome).round(9), np.nan)
+    return _Means(value, influence, own.weight)
 
 
 def _means(sums: Mapping[str, _Sums], cells: NDArray[np.intp]) -> dict[str, _Means]:
-    size, means = 2 * (cells.max(initial=0) // 2 + 1), {}
     with np.errstate(divide="ignore", invalid="ignore"):
-        for name, own in sums.items():
-            residual, weight, predicted, weeks = (np.bincount(cells, part, size) for part in own)
-            expected = predicted.reshape(-1, 2).sum(axis=1) / weeks.reshape(-1, 2).sum(axis=1)
-            surplus = residual / weight
-            influence = (own.residual - surplus[cells] * own.weight) / weight[cells]
-            means[name] = _Means(expected.repeat(2) + surplus, np.nan_to_num(influence), own.weight)
+        means = {name: _mean(own, cells) for name, own in sums.items()}
         calls, delivered = means["calls"], means["delivered"]
         divisor = np.where(delivered.value > 0, delivered.value, np.nan)
         ratio = calls.value / divisor
@@ -224,7 +273,7 @@ def _compared(
         )
         tail = special.ndtr(-(critical[name] if isinstance(critical, Mapping) else critical))
         with np.errstate(divide="ignore", invalid="ignore"):
-            units, se = total**2 / squares, np.sqrt(variance * people / (people - 1))
+            units, se = total**2 / squares, np.sqrt(variance * people / (people - 2).clip(1))
             found = (t_interval if name in COUNTS else rate_interval)(value, se, units, tail)
         control, treated = (Interval(*(part[side::2] for part in found)) for side in (0, 1))
         numbers = np.c_[control.value, treated.value, *difference(treated, control)]

@@ -42,6 +42,12 @@ def pickup_by_attempt(recent: RecentCalls, calendar: Calendar) -> Float[np.ndarr
     return np.where(calls >= _FEWEST_CALLS, answers / np.maximum(calls, 1), np.nan)
 
 
+def dialled_after(pickup: Float[np.ndarray, " attempts"] | None) -> np.ndarray:
+    """The chance that a call is dialled if 0, 1, ... are planned before it."""
+    known = np.zeros(MAX_ATTEMPTS) if pickup is None else np.nan_to_num(pickup)
+    return np.append(1, np.cumprod(1 - known))
+
+
 def fill_by_rule(
     draft: Draft,
     allowed: Bool[np.ndarray, "users arms"],
@@ -53,7 +59,7 @@ def fill_by_rule(
     """`pickup` is from `pickup_by_attempt`."""
     pickup = np.full(MAX_ATTEMPTS, np.nan) if pickup is None else pickup
     calendar, days = draft.calendar, draft.calendar.attempt_days
-    rule = _Rule(draft, allowed, scorer, np.append(1, np.cumprod(1 - np.nan_to_num(pickup))), rng)
+    rule = _Rule(draft, allowed, scorer, dialled_after(pickup), rng)
     rule.place_first_calls()
     for column in np.argsort(np.arange(len(days)) - np.searchsorted(days, days), kind="stable"):
         rule.place(column)
@@ -77,7 +83,6 @@ class _Rule:
         dialled: np.ndarray,
         rng: np.random.Generator,
     ) -> None:
-        """`dialled[n]` is the chance that a call is dialled if n are planned before it."""
         self._draft, self._allowed, self._scorer, self._rng = draft, allowed, scorer, rng
         self._calendar, self._dialled = draft.calendar, dialled
         self._failed = np.zeros(allowed.shape, np.int8)

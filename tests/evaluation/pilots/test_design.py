@@ -58,11 +58,15 @@ def test_a_new_share_moves_as_few_as_it_can_and_weights_make_up_for_them():
     assert not design.weights(0)[3000:].any()
 
 
-def test_planning_a_week_again_keeps_the_draws_and_drops_those_never_planned():
-    design = enrolled([(0.2, range(100)), (0.2, range(50, 200))])
-    again = design.enrol(1, 0.2, pd.Index(range(150)), NO_CALLS, np.random.default_rng(9))
-    assert again.shares == design.shares
-    pd.testing.assert_frame_equal(again.members, design.members.loc[:149], check_index_type=False)
+def test_planning_a_week_again_keeps_every_draw_and_enrols_only_those_planned():
+    design, rng = enrolled([(0.2, range(100)), (0.2, range(50, 200))]), np.random.default_rng(9)
+    shorter = design.enrol(1, 0.2, pd.Index(range(150)), NO_CALLS, rng)
+    assert shorter.shares == design.shares
+    pd.testing.assert_frame_equal(shorter.enrolled().members, design.members.loc[:149])
+    for week in (1, 2):
+        members = shorter.enrol(week, 0.2, pd.Index(range(200)), NO_CALLS, rng).enrolled().members
+        assert members["draw"].equals(design.members["draw"])
+        assert members["joined"].tolist() == [0] * 100 + [1] * 50 + [week] * 50
 
 
 def test_the_hardest_are_judged_on_calls_before_joining():
