@@ -1,7 +1,6 @@
 """The columns of a table of calls, and the embedded database that such tables live in."""
 
 import secrets
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -9,6 +8,7 @@ import duckdb
 import pyarrow as pa
 
 from bayes_collab.data.limits import within_memory
+from bayes_collab.data.scratch import scratch_folder
 
 Database = duckdb.DuckDBPyConnection
 
@@ -43,7 +43,7 @@ def connect() -> Iterator[Database]:
         ...     db.execute("SELECT ? + 1", [1]).fetchone()
         (2,)
     """
-    with tempfile.TemporaryDirectory(prefix="bayes-collab-") as folder:
+    with scratch_folder() as folder:
         config: dict = {
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
