@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from datetime import date
 from functools import cached_property, partial
 from pathlib import Path
 from unicodedata import normalize
@@ -16,6 +15,7 @@ import pyarrow.compute as pc
 
 from bayes_collab.data.arrays import first_positions, is_distinct
 from bayes_collab.data.calls import CALLS, Database, new_table_name
+from bayes_collab.data.days import named
 from bayes_collab.data.ids import TEXT
 from bayes_collab.data.limits import MAX_FIELD_LENGTH
 from bayes_collab.data.people import person_keys
@@ -23,9 +23,11 @@ from bayes_collab.data.slots import Slots
 from bayes_collab.errors import InputError
 from bayes_collab.io import cells, outcomes, times
 from bayes_collab.io.clocks import SECOND
+from bayes_collab.io.date_order import Earlier
 from bayes_collab.io.layout import Layout, resemblance
 from bayes_collab.io.loading import MOST_VALUES, LoadedCells
 from bayes_collab.io.options import ReadOptions, option
+from bayes_collab.io.pasted import require_one_copy
 from bayes_collab.io.row_checks import RowChecks, present
 from bayes_collab.io.summary import FileSummary
 from bayes_collab.io.table import FilePath, open_table
@@ -53,6 +55,7 @@ class Export:
     ids: dict[str, pa.Array]  # the user, and the arm, of each code
     rows: range  # in the file. The view counts them from 0, so that the database can seek them
     has_every_code: bool  # no row was left out, and each person has one code
+    date_order: str | None  # in which dates such as 03/04/2026 were read, if it has any
 
     @property
     def users(self) -> pd.Index:
@@ -76,9 +79,9 @@ class Export:
                 found[name] = pa.nulls(len(batch), _VIEW.field(name).type)
             yield pa.table({name: found[name] for name in columns})
 
-    def since(self, day: date) -> "Export":
+    def since(self, day: int) -> "Export":
         """Without the calls before this day, which the summary then counts as left out."""
-        recent = f"FROM {self.table} WHERE time >= DATE '{day}'"
+        recent = f"FROM {self.table} WHERE time >= DATE '{named(day)}'"
         (count,) = self.db.execute(f"SELECT count(*) {recent}").fetchall()[0]
         self.summary.left_out += Counter({times.OUTSIDE_DATES: self.summary.counted - count})
         self.summary.counted = count
@@ -118,13 +121,21 @@ class Export:
 
 
 def read_export(
-    db: Database, path: FilePath, options: ReadOptions, *, as_written: bool = False
+    db: Database,
+    path: FilePath,
+    options: ReadOptions,
+    earlier: Earlier = Earlier(),  # noqa: B008
+    *,
+    as_written: bool = False,
+    no_overlap: bool = False,
 ) -> Export:
     """Read one file, with the columns of `CALLS` and a row for each call placed.
 
     Calls outside every slot stay in. So do repeated rows, and calls before `last_days`.
 
     Args:
+        earlier: What earlier exports have shown of the dates.
+        no_overlap: Count rows that look as if they were pasted in twice, instead of stopping.
         as_written: Add the cells that a state of format 1 hashed, as `written_user`,
             `written_arm`, `written_call_id`, `written_time` (for a date such as 03/04/2026)
             and `written_instant` (for other dates, in seconds since 1970).
@@ -139,11 +150,11 @@ def read_export(
     ids = {"user": users}
     if rows.has("arm"):
         found["arm"], ids["arm"] = _read_arms(rows)
-    found |= times.read_times(rows, options) if has_time else {}
-    found |= outcomes.read_engagement(rows, options) | _read_details(rows)
+    timing, order = times.read_times(rows, options, earlier) if has_time else ({}, None)
+    found |= timing | outcomes.read_engagement(rows, options) | _read_details(rows)
     found |= _as_written(rows, options) if as_written else {}
     if has_time:
-        times.tally_dates(rows, options)
+        times.tally_dates(rows, options, earlier)
     else:
         rows.tally()
     rows.settle(skip_bad_rows=options.skip_bad_rows)
@@ -151,9 +162,11 @@ def read_export(
     if cells.plain(layout.name("call_id")) == layout.vendor.get("legs"):
         query = _without_legs(rows, query)
     db.execute(f"CREATE TEMP VIEW {(calls := new_table_name('export'))} AS {query}")
+    if not no_overlap:
+        require_one_copy(rows, calls)
     slots = None if rows.has("arm") else options.slots
     if slots is not None:
-        rows.summary.note(f"Slots, from the times: {', '.join(slots.labels)}.")
+        rows.summary.notes.append(f"Slots, from the times: {', '.join(slots.labels)}.")
     return Export(
         db,
         calls,
@@ -165,6 +178,7 @@ def read_export(
         ids,
         range(layout.first_row, layout.first_row + rows.cells.count),
         has_every_code=rows.summary.counted == rows.cells.count and found["user"] == "user_code",
+        date_order=order,
     )
 
 
@@ -181,7 +195,7 @@ def _checked_ids(rows: RowChecks, role: str) -> pa.Array:
     """The id that each code spells. A row whose cell cannot be an id is a bad row."""
     text = rows.cells.values[role]
     if len(text) and all(re.fullmatch(r"\d+\.0", cell) for cell in text[:500].to_pylist()):
-        rows.summary.note(f"The {role}s end in .0, as if a program took them for decimals.")
+        rows.summary.warn(f"the {role}s end in .0, as if a program took them for decimals")
     rows.refuse(f"{role}_code IS NULL", role, cells.ID_FAULTS[0])
     if (is_bad := (faults := cells.id_faults(text)) >= 0).any():
         _join_codes(rows, role, is_bad, f"{role}_fault", faults)
@@ -232,7 +246,7 @@ def _read_arms(rows: RowChecks) -> tuple[str, pa.Array]:
     for arm in sorted(ids.to_pylist()):
         first = spellings.setdefault(normalize("NFKC", arm).casefold().rstrip("."), arm)
         if first != arm:
-            rows.summary.note(f"Arms {first!r} and {arm!r} look alike, but count as two.")
+            rows.summary.warn(f"arms {first!r} and {arm!r} look alike, but count as two")
     coded = ids.dictionary_encode()
     rows.look_up("arm_code", arm=coded.indices)
     return "arm", coded.dictionary

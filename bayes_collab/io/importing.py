@@ -20,6 +20,8 @@ def add_export(history: CallHistory, export: Export, *, no_overlap: bool = False
     """
     known_rows = _rows_in_old_file(export, history.old_ledger.files) if history.old_ledger else 0
     with naming(export.path):
+        if history.date_order is None and export.date_order in ("dmy", "mdy"):
+            history.settle_dates(export.date_order)
         added = history.add_export(
             export.path.name,
             export.users,
@@ -38,12 +40,12 @@ def add_export(history: CallHistory, export: Export, *, no_overlap: bool = False
     summary.left_out = +summary.left_out
     unplaced = [each.contents.undated > each.contents.undated_with_ids for each in history.segments]
     if added.new and unplaced[-1] and any(unplaced[:-1]):
-        summary.note(
-            "Some calls have no date or id, so only a run of equal rows could show an overlap with "
-            "an earlier export."
+        summary.warn(
+            "some calls have no date or id, so only a run of equal rows could show an overlap with "
+            "an earlier export"
         )
     if added.changed:
-        summary.note(f"Changed the outcome of {added.changed:,} earlier call(s).")
+        summary.notes.append(f"Changed the outcome of {added.changed:,} earlier call(s).")
     return added
 
 

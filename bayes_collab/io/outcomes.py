@@ -10,6 +10,7 @@ from bayes_collab.io import cells
 from bayes_collab.io.cells import plain, quoted
 from bayes_collab.io.layout import LAYOUTS, words
 from bayes_collab.io.options import STATUSES, ReadOptions, option, status_key
+from bayes_collab.io.pasted import HEADER_AGAIN
 from bayes_collab.io.row_checks import RowChecks, present
 
 ENGAGED_SHARE = 0.25
@@ -38,7 +39,7 @@ def read_outcomes(rows: RowChecks, options: ReadOptions) -> dict[str, str]:
         outcome = f"if({by_machine}, {UNANSWERED}, {outcome})"
     rows.define(outcome=outcome)
 
-    rows.leave_out(f"outcome = {_HEADER}", "the header again")
+    rows.leave_out(f"outcome = {_HEADER}", HEADER_AGAIN)
     if rows.has("direction"):
         rows.interpret("direction", lambda cell: plain(cell) in _WORDS["inbound"])
         rows.leave_out("direction_value = 1", "inbound, so never placed")
@@ -52,9 +53,9 @@ def read_outcomes(rows: RowChecks, options: ReadOptions) -> dict[str, str]:
     if (first_leg := rows.layout.unseen_first_leg()) == "likely":
         _ask_whose_leg(rows, statuses, options)
     elif first_leg and not rows.has("second_leg"):
-        rows.summary.note(
+        rows.summary.warn(
             "'From' was taken for the programme's own line. If it is a phone that Exotel rings "
-            "first, export Leg1Status and Leg2Status, or its missed calls count against people."
+            "first, export Leg1Status and Leg2Status, or its missed calls count against people"
         )
     if rows.has("reward"):
         _check_statuses(rows, statuses, _SLIP in codes)
@@ -105,7 +106,7 @@ def read_engagement(rows: RowChecks, options: ReadOptions) -> dict[str, str]:
     elif options.message_seconds is not None:
         length = str(float(options.message_seconds))
     else:
-        rows.summary.note(f"Engagement was not read: it needs {option('message_length')}.")
+        rows.summary.warn(f"engagement was not read: it needs {option('message_length')}")
         return {}
     if rows.has("seconds_heard"):
         heard = numbers(rows, "seconds_heard", cells.seconds, "a number of seconds", answered)

@@ -13,11 +13,13 @@ import pyarrow as pa
 from bayes_collab.data.arrays import values, with_columns
 from bayes_collab.data.calls import Database, connect
 from bayes_collab.data.counts import Counts, add_calls
+from bayes_collab.data.days import last_sound_day
 from bayes_collab.data.history import CallHistory
 from bayes_collab.data.ids import TEXT, in_natural_order
 from bayes_collab.data.limits import require_size
 from bayes_collab.data.people import require_no_near_match
 from bayes_collab.errors import InputError
+from bayes_collab.io.date_order import Earlier
 from bayes_collab.io.exports import Export, read_export, require_one_kind_of_arm
 from bayes_collab.io.importing import add_export
 from bayes_collab.io.options import ReadOptions
@@ -245,7 +247,10 @@ def _read_all(db: Database, paths: Paths, options: ReadOptions) -> list[Export]:
     listed: list[Any] = list(paths) if isinstance(paths, Iterable) and not is_one else [paths]
     if not listed:
         raise InputError("no log file was given")
-    exports = [read_export(db, path, options) for path in listed]
+    exports: list[Export] = []
+    for path in listed:
+        order = next((each.date_order for each in exports if each.date_order), None)
+        exports.append(read_export(db, path, options, Earlier(order)))
     require_one_kind_of_arm(exports)
     return exports if options.last_days is None else _recent(db, exports, options.last_days)
 
@@ -253,6 +258,6 @@ def _read_all(db: Database, paths: Paths, options: ReadOptions) -> list[Export]:
 def _recent(db: Database, exports: list[Export], days: int) -> list[Export]:
     """Without the calls before the last `days` days, which end with the day of the newest call."""
     times = " UNION ALL ".join(f"SELECT time FROM {export.table}" for export in exports)
-    query = f"SELECT coalesce(max(time)::DATE - {days - 1}, '1900-01-01') FROM ({times})"
-    first_day = db.execute(query).fetchall()[0][0]
-    return [export.since(first_day) for export in exports]
+    query = f"SELECT time::DATE - DATE '1970-01-01', count(*) FROM ({times}) GROUP BY ALL"
+    last_day = last_sound_day(dict(db.execute(query).fetchall())) or 0
+    return [export.since(last_day - days + 1) for export in exports]

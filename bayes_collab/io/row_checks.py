@@ -158,8 +158,11 @@ class RowChecks:
         cases = (f"WHEN {check.condition} THEN {n}" for n, check in enumerate(self._checks))
         return f"(SELECT *, CASE {' '.join(cases)} END AS fault FROM ({self.query}))"
 
+    def place(self, row: int) -> str:
+        return self.table.place(self.layout.first_row + row)
+
     def _locate(self, row: int, role: str) -> str:
-        place = self.table.place(self.layout.first_row + row)
+        place = self.place(row)
         if not role:
             return f"{place}: the row"
         return f"{place}, column {self.layout.name(role)!r}: {quoted(self.cells.shown(row, role))}"

@@ -3,6 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+from bayes_collab.errors import notify
+
 ALREADY_COUNTED = "already counted"
 
 
@@ -14,11 +16,10 @@ class FileSummary:
     rows: int = 0
     counted: int = 0
     left_out: Counter[str] = field(default_factory=Counter)
-    notes: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # facts that need nobody to look
 
-    def note(self, sentence: str) -> None:
-        if sentence not in self.notes:
-            self.notes.append(sentence)
+    def warn(self, sentence: str) -> None:
+        notify(f"{self.path}: {sentence}")
 
     def __str__(self) -> str:
         used = ", ".join(

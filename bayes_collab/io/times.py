@@ -5,7 +5,7 @@ rows. In SQL, times are microseconds since 1970.
 """
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import date, datetime
 from functools import cache
@@ -17,7 +17,10 @@ import pandas as pd
 import pyarrow as pa
 from dateutil import parser
 
+from bayes_collab.data.days import first_far_day, last_sound_day, named, today
+from bayes_collab.errors import notify
 from bayes_collab.io.clocks import DAY, HOUR, SECOND
+from bayes_collab.io.date_order import Earlier, order_of
 from bayes_collab.io.options import DATE_ORDERS, ReadOptions, option
 from bayes_collab.io.row_checks import RowChecks
 
@@ -45,8 +48,10 @@ class _Written(NamedTuple):
     zone: str = ""
 
 
-def read_times(rows: RowChecks, options: ReadOptions) -> dict[str, str]:
-    """Check each row's time, and give SQL for the time columns of a table of calls."""
+def read_times(
+    rows: RowChecks, options: ReadOptions, earlier: Earlier
+) -> tuple[dict[str, str], str | None]:
+    """Check each row's time. Give SQL for a table of calls' time columns, and the dates' order."""
     header_zone, derives_slots = rows.layout.zone_of_header(), not rows.has("arm")
     asks_zone = header_zone == "ask"
     if not _is_zone(header_zone):  # a header may say "local" or give the format instead
@@ -54,11 +59,12 @@ def read_times(rows: RowChecks, options: ReadOptions) -> dict[str, str]:
         header_zone = ""
     patterns = rows.cells.values["time"].to_pylist()
     written = [_read_pattern(pattern, header_zone, options) for pattern in patterns]
-    order = options.date_order or _order_shown(w.days for w in written if w)
+    order = options.date_order or order_of((w.days for w in written if w), earlier)
+    is_disputed, order = order == "disputed", order if order in DATE_ORDERS else None
     zones = {w.zone for w in written if w}
     # Beside +01:00, +00:00 is a winter clock such as London's, and not UTC.
     has_summer = HOUR in map(_offset, zones)
-    named = sorted(zone for zone in zones if zone and _offset(zone) is None)
+    by_name = sorted(zone for zone in zones if zone and _offset(zone) is None)
 
     def column(meaning: Callable[[_Written], object], kind: pa.DataType) -> pa.Array:
         return pa.array([w and meaning(w) for w in written], kind)
@@ -72,7 +78,9 @@ def read_times(rows: RowChecks, options: ReadOptions) -> dict[str, str]:
         half=column(lambda w: w.half, pa.int8()),
         written_offset=column(lambda w: _offset(w.zone), pa.int64()),
         is_winter=column(lambda w: has_summer and w.zone.upper() not in _UTC_NAMES, pa.bool_()),
-        zone_number=column(lambda w: named.index(w.zone) if w.zone in named else None, pa.int16()),
+        zone_number=column(
+            lambda w: by_name.index(w.zone) if w.zone in by_name else None, pa.int16()
+        ),
     )
     rows.define(
         is_readable="has_order IS NOT NULL AND (micros IS NOT NULL OR NOT has_clock)",
@@ -83,12 +91,13 @@ def read_times(rows: RowChecks, options: ReadOptions) -> dict[str, str]:
         is_unsure="is_readable AND has_order AND day IS NULL",
     )
     days = [day for w in written if w for day in w.days.values() if day]
-    _localise(rows, options, named, days)
+    _localise(rows, options, by_name, days)
 
     needs_date = options.filters_dates or options.split_weekend
-    if options.date_order is not None:
-        problem = f"is not a {DATE_ORDERS[options.date_order]} date, as {option('date_order')} says"
-        rows.refuse("is_unsure", "time", problem)
+    if order is not None:
+        reason = f"{option('date_order')} says" if options.date_order else "others are"
+        fix = f"Correct it, give the right {option('date_order')}"
+        rows.refuse("is_unsure", "time", f"is not a {DATE_ORDERS[order]} date, as {reason}", fix)
     if asks_zone and options.file_timezone is None:
         rows.ask(
             "clock IS NOT NULL AND file_offset IS NULL",
@@ -103,9 +112,11 @@ def read_times(rows: RowChecks, options: ReadOptions) -> dict[str, str]:
         question = f"is in UTC, but {what} go by the local clock. Give {option('timezone')}"
         rows.ask(f"{in_utc} AND clock IS NOT NULL", "time", f"{question}, such as Asia/Kolkata")
     elif options.timezone is None and any(_offset(zone) == 0 for zone in zones):
-        rows.summary.note(f"Times are in UTC; {option('timezone')} makes them local.")
+        rows.summary.warn(f"times are in UTC; {option('timezone')} makes them local")
     question = f"could have its numbers in more than one order. Give {option('date_order')}"
-    rows.ask(f"is_unsure AND {needs_date}", "time", f"{question}: dmy, mdy or year-first")
+    rows.ask(
+        f"is_unsure AND {needs_date or is_disputed}", "time", f"{question}: dmy, mdy or year-first"
+    )
     if derives_slots or needs_date:
         rows.refuse("time_code IS NULL", "time", "is empty")
         rows.refuse(
@@ -123,26 +134,37 @@ def read_times(rows: RowChecks, options: ReadOptions) -> dict[str, str]:
         "second_of_day": f"(clock + shift + {400 * 365 * DAY}) % {DAY} // {SECOND}",
         "has_seconds": "has_seconds",
         "utc_offset": f"(file_offset + shift) // {SECOND}",
-    }
+    }, order
 
 
-def tally_dates(rows: RowChecks, options: ReadOptions) -> None:
-    """Tally the rows, and refuse dates so far from the rest that they would drag a window along."""
+def tally_dates(rows: RowChecks, options: ReadOptions, earlier: Earlier) -> None:
+    """Tally the rows, refuse dates that are far out, and name those that are doubtful."""
     day = f"if(is_unsure, {_UNSURE}, local // {DAY})"
-    found = dict(rows.tally(day))
-    if found.pop(_UNSURE, 0):
-        rows.summary.note(
-            "Day and month could be either way round, so those times are left empty; "
-            f"{option('date_order')} fills them. Slots do not depend on it."
+    tallied = dict(rows.tally(day))
+    if count := tallied.pop(_UNSURE, 0):
+        rows.summary.warn(
+            f"{count:,} date(s) could have the day or the month first, so those calls have no "
+            f"date until {option('date_order')} says which. Slots do not depend on it"
         )
-    if found.pop(None, 0):
-        rows.summary.note("Some times have no readable date, and are left empty.")
-    if not found:
+    if count := tallied.get(None):
+        rows.summary.warn(f"{count:,} call(s) have no readable date, and are left without one")
+    if not (found := {day: count for day, count in tallied.items() if day is not None}):
         return
+    refused = []
+    far = first_far_day(zip(found, found, strict=True), earlier.last_day)
+    if far and options.until is None and not earlier.accepts_future:
+        refused.append((far, max(found)))
+        fix = f"Correct it, say which dates are meant with {option('until')}"
+        rows.refuse(
+            f"{day} BETWEEN {far} AND {max(found)}",
+            "time",
+            "is far from today, over a year in the future",
+            fix,
+        )
+        found = {day: count for day, count in found.items() if day < far} or found
     days, counts = np.array(sorted(found.items())).T
     runs = np.split(np.arange(len(days)), np.flatnonzero(np.diff(days) > 180) + 1)
     main = max(runs, key=lambda run: counts[run].sum())
-    has_far = False
     for run in runs:
         gap = max(days[run[0]] - days[main[-1]], days[main[0]] - days[run[-1]])
         share = counts[run].sum() / counts[main].sum()
@@ -155,32 +177,48 @@ def tally_dates(rows: RowChecks, options: ReadOptions) -> None:
                 "is far from the file's other dates",
                 f"Correct it, say which dates are meant with {option(bound)}",
             )
-            has_far = True
-    if has_far:
+            refused.append((days[run[0]], days[run[-1]]))
+    if refused:
         rows.tally()
+    kept = {day: n for day, n in found.items() if not any(a <= day <= b for a, b in refused)}
+    if strays := _strays(kept):
+        query = f"SELECT min(row) FROM {rows.checked} WHERE fault IS NULL AND {day} = {strays[0]}"
+        notify(
+            f"{rows.place(rows.db.execute(query).fetchall()[0][0])}: "
+            f"{sum(map(kept.__getitem__, strays)):,} call(s) are dated "
+            f"{', '.join(map(named, strays[:5]))}{', ...' * (len(strays) > 5)}, apart from the "
+            "rest, which may be a slip. They count, but do not move the latest day"
+        )
 
 
-def _localise(rows: RowChecks, options: ReadOptions, named: list[str], days: list[int]) -> None:
+def _strays(calls_by_day: dict[int, int]) -> list[int]:
+    """Late rows are usual in an export, so an early date must stand further off than a late one."""
+    last = last_sound_day(calls_by_day) or 0
+    first = -(last_sound_day({-day: n for day, n in calls_by_day.items()}, pause=20) or 0)
+    return sorted(day for day in calls_by_day if not first <= day <= last)
+
+
+def _localise(rows: RowChecks, options: ReadOptions, zones: list[str], days: list[int]) -> None:
     """Define `file_offset` from UTC, the `shift` to the people's clock, and the `local` time."""
     span = [0, 0]
-    if named or options.timezone is not None:
+    if zones or options.timezone is not None:
         query = f"SELECT min(micros), max(micros) FROM {rows.cells.name} WHERE micros > {DAY}"
         known = [*days, *filter(None, rows.db.execute(query).fetchall()[0])] or [0]
         span = np.clip([min(known), max(known)], 0, 130 * 365 * DAY).tolist()
     if span == [0, 0]:  # a clock with no date is taken to be today's
-        span = [_midnight(date.today())] * 2
+        span = [today() * DAY] * 2
     moment = f"coalesce(stamp, {span[1]} // {DAY} * {DAY} + clock)"
     by_name = "".join(
         f"WHEN zone_number = {number} THEN {_offset_sql(zone, moment, span, of_clock=True)} "
-        for number, zone in enumerate(named)
+        for number, zone in enumerate(zones)
     )
     rows.define(file_offset=f"CASE {by_name} WHEN clock IS NOT NULL THEN written_offset END")
     shift = "0"
     if options.timezone is not None:
         home = _offset_sql(options.timezone, f"{moment} - file_offset", span, of_clock=False)
         is_local = "clock IS NULL OR file_offset IS NULL"
-        if options.timezone in named:
-            is_local += f" OR zone_number = {named.index(options.timezone)}"
+        if options.timezone in zones:
+            is_local += f" OR zone_number = {zones.index(options.timezone)}"
         shift = f"if({is_local}, 0, {home} - file_offset)"
     rows.define(shift=shift, local="stamp + shift")
 
@@ -290,20 +328,3 @@ def _day(days: dict[str, int], order: str | None) -> int | None:
     if order is not None or "" in days:
         return days.get("", days.get(order or ""))
     return days["dmy"] if len(days) > 1 and len(set(days.values())) == 1 else None
-
-
-def _order_shown(dates: Iterable[dict[str, int]]) -> str | None:
-    """The one order under which every date of a column exists, if there is one."""
-    ordered = [days for days in dates if days and "" not in days]
-    possible = {
-        o: [days[o] for days in ordered] for o in DATE_ORDERS if all(o in d for d in ordered)
-    }
-    if ordered and len(possible) > 1 and "year-first" in possible:
-        # 14/03/26 and 15/03/26 are not a year apart and a decade old, but 26-03-14 may be recent.
-        today = _midnight(date.today())
-        doubt = {
-            o: (np.ptp(days) > 300 * DAY, abs(max(days) - today)) for o, days in possible.items()
-        }
-        if min(doubt, key=doubt.__getitem__) != "year-first":
-            del possible["year-first"]
-    return next(iter(possible)) if len(possible) == 1 else None

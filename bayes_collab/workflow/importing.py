@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass
-from datetime import date
 
 import numpy as np
 import pandas as pd
@@ -15,6 +14,7 @@ from bayes_collab.data.history.segments import Segment
 from bayes_collab.data.history.view import is_slot_label
 from bayes_collab.data.ids import as_ids, in_natural_order
 from bayes_collab.errors import InputError
+from bayes_collab.io.date_order import Earlier
 from bayes_collab.io.exports import Export, read_export, require_one_kind_of_arm
 from bayes_collab.io.importing import add_export
 from bayes_collab.io.options import ReadOptions, updated
@@ -27,7 +27,6 @@ from bayes_collab.workflow.job import Job
 _NOT_REMEMBERED = ("since", "until", "skip_bad_rows", "sheet", "encoding")
 # An export is unusual if its odds of an answer differ this much, and chance cannot explain it.
 _UNUSUAL_ODDS_RATIO, _UNUSUAL_STANDARD_ERRORS, _FEWEST_CALLS = 4, 6, 200
-_LONGEST_LEAP_DAYS = 366
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,11 @@ def import_exports(job: Job, saved: State | None) -> Imported:
     results: list[Added] = []
     with connect() as db:
         for path in job.logs:
-            export = read_export(db, path, options, as_written=history.old_ledger is not None)
+            earlier = Earlier(history.date_order, history.last_day, job.accept_unusual)
+            is_old = history.old_ledger is not None
+            export = read_export(
+                db, path, options, earlier, as_written=is_old, no_overlap=job.no_overlap
+            )
             exports.append(export)
             require_one_kind_of_arm(exports)
             if export.slots is not None and history.slots is None:
@@ -121,13 +124,6 @@ def _require_usual(export: Export, new: Segment, before: CallHistory, is_accepte
     if is_accepted or not (new.contents.new or new.contents.changed):
         return
     held = [segment.contents for segment in before.segments]
-    ends = [span[1] for contents in held if (span := contents.span())]
-    today = (date.today() - date(1970, 1, 1)).days
-    if ends and (span := new.contents.span()) and span[0] > max(*ends, today) + _LONGEST_LEAP_DAYS:
-        raise InputError(
-            f"{export.path}: its calls begin on {np.datetime64(span[0], 'D')}, over a year in the "
-            "future. Correct the dates, or give --accept-unusual"
-        )
     earlier = [(int(before.balance.trials.sum()), int(before.balance.successes.sum()))]
     earlier += [(contents.rows, contents.answered) for contents in held]
     overall = (sum(calls for calls, _ in earlier), sum(answered for _, answered in earlier))

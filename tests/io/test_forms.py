@@ -15,7 +15,7 @@ from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bayes_collab import InputError, read_log
+from bayes_collab import InputError, Notice, read_log
 from bayes_collab.cli.log_options import log_options
 from bayes_collab.data.calls import connect
 from bayes_collab.data.history.old_ledger import WRITTEN
@@ -152,9 +152,10 @@ def test_ids_are_kept_as_typed(write):
 
 
 def test_ids_that_look_like_slips_are_pointed_out(write):
-    summary = read_log(write("user,arm,reward\n1.0,AM,1\n2.0,am,0\n")).attrs["summary"]
-    assert "'AM' and 'am' look alike" in summary
-    assert "users end in .0" in summary
+    with pytest.warns(Notice) as notices:
+        read_log(write("user,arm,reward\n1.0,AM,1\n2.0,am,0\n"))
+    assert "users end in .0" in str(notices[0].message)
+    assert "'AM' and 'am' look alike" in str(notices[1].message)
 
 
 def test_reward_spellings(write):

@@ -41,14 +41,14 @@ def test_twilio(write, header):
 
 
 @pytest.mark.parametrize("parties", ["To", "From", "To,From", "From,To"])
-def test_exotel(write, parties):
+def test_exotel(write, parties, recwarn):
     own_number = ",08040000000" * parties.count(",")
     statuses = ["completed", "busy", "no-answer", "failed", "canceled"]
     lines = [f"s{n},0987{n}{own_number},2026-03-04 09:00:00,{s}" for n, s in enumerate(statuses)]
     log = read_log(write("\n".join([f"Sid,{parties},StartTime,Status", *lines])))
     assert outcomes(log) == {"09870": 1, "09871": 0, "09872": 0, "09873": 0}
     assert log.attrs["left_out"] == {"never placed": 1}
-    assert ("taken for the programme's own line" in log.attrs["summary"]) == (parties == "To,From")
+    assert any("own line" in str(each.message) for each in recwarn) == (parties == "To,From")
 
 
 def test_exotel_asks_when_either_party_could_be_the_person(write):

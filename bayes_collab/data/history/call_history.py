@@ -14,17 +14,19 @@ from bayes_collab.cores import in_order
 from bayes_collab.data.arrays import values, with_columns
 from bayes_collab.data.calls import Database, connect
 from bayes_collab.data.counts import Counts, factorized
+from bayes_collab.data.days import first_far_day, named
 from bayes_collab.data.history import frames, matching, overlap, standing
 from bayes_collab.data.history.do_not_call import DoNotCall
 from bayes_collab.data.history.latest import Latest
 from bayes_collab.data.history.old_ledger import OldLedger
-from bayes_collab.data.history.segments import FACTS, Segment, Source
+from bayes_collab.data.history.segments import FACTS, Segment, Source, last_day
 from bayes_collab.data.history.users import distinct_people, find
 from bayes_collab.data.history.view import PLACING, View, is_slot_label
 from bayes_collab.data.ids import Id, as_distinct_ids, as_ids, in_natural_order, joined
 from bayes_collab.data.people import DEFAULT_RULES, IdRules
 from bayes_collab.data.recent import RecentCalls
 from bayes_collab.data.slots import Slots
+from bayes_collab.errors import InputError, notify
 from bayes_collab.progress import stage
 
 
@@ -95,11 +97,16 @@ class CallHistory:
     @property
     def view(self) -> View:
         """How calls become `counts`, whose users stand in order of first appearance."""
-        first_day = None
-        if self.last_days is not None:
-            spans = (segment.contents.span(self.date_order) for segment in self.segments)
-            first_day = max((span[1] for span in spans if span), default=0) - self.last_days + 1
+        first_day = self.last_days and (self.last_day or 0) - self.last_days + 1
         return View(self.counts.arms, self.slots, self.date_order, first_day)
+
+    @property
+    def last_day(self) -> int | None:
+        """The programme's "now", since 1970: the day of its newest call, leaving out stray dates.
+
+        None if no call has a date, or if that depends on the order of day and month.
+        """
+        return last_day(self.segments, self.date_order)
 
     def add(self, log: pd.DataFrame | Counts) -> pd.DataFrame | Counts:
         """Add a log, all or nothing, and return the part of it that was new.
@@ -267,10 +274,10 @@ class CallHistory:
         if not len(ids):
             return
         found = find(ids, known, self.rules, strict=True)
-        named = joined(known[found[found >= 0]], ids[found < 0])
+        listed = joined(known[found[found >= 0]], ids[found < 0])
         # An earlier release may have kept two spellings of one person apart.
-        self._erase(np.isin(np.arange(len(known)), found) | (find(known, named, self.rules) >= 0))
-        self.do_not_call = self.do_not_call.plus(named, self.rules)
+        self._erase(np.isin(np.arange(len(known)), found) | (find(known, listed, self.rules) >= 0))
+        self.do_not_call = self.do_not_call.plus(listed, self.rules)
 
     def readmit(self, users: Iterable[Id]) -> None:
         """Take these users off the do-not-call list."""
@@ -328,6 +335,10 @@ class CallHistory:
         facts = frames.facts_of(log, numbers[codes])
         source = replace(self._source("update"), always_counts=True)
         new = Segment.of_new_calls(source, [facts.filter(numbers[codes] >= 0)])
+        spans = [(day, day) for day in new.calls_by_day[None]]
+        known = max((day for each in self.segments for day in each.contents.days), default=None)
+        if stated is None and (far := first_far_day(spans, known)):  # a reader has checked its own
+            raise InputError(f"calls are dated {named(far)}, which is over a year in the future")
         if self.old_ledger is not None and new.contents.rows:
             new, users = self._beside_old_ledger(
                 new, users, frames.as_written(log, facts), 0, False
@@ -383,7 +394,18 @@ class CallHistory:
             self.counts = self.view.counted(self.counts, [new])
         else:
             self._recount()
+        self._name_strays(new)
         return new
+
+    def _name_strays(self, new: Segment) -> None:
+        """A file's reader has named those that stand apart from the file's own dates."""
+        days, last = sorted(new.calls_by_day[self.date_order]), self.last_day
+        strays = [day for day in days if last is not None and day > last]
+        if strays and (strays == days or new.source.always_counts):
+            notify(
+                f"{new.source.name}: a few calls are dated {named(strays[0])}, apart from the "
+                "rest, which may be a slip. They count, but do not move the latest day"
+            )
 
     def _replay(self, kept: list[Segment], again: list[Segment]) -> None:
         """Match the exports in `again` afresh, after those that are `kept`."""

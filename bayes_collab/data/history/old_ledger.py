@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ from bayes_collab.data.arrays import (
     with_columns,
 )
 from bayes_collab.data.counts import Counts
+from bayes_collab.data.days import today
 from bayes_collab.data.history.do_not_call import new_salt, one_way
 from bayes_collab.data.history.segments import Segment
 from bayes_collab.data.history.view import View
@@ -89,8 +89,7 @@ class OldLedger:
         """A call that was placed after the state was written cannot be in it, whatever its id."""
         if self.last_day is None:
             return np.ones(len(days[0]), bool)
-        today = (date.today() - date(1970, 1, 1)).days
-        return ~((np.minimum(*days) > self.last_day + 1) & (np.minimum(*days) <= today + 1))
+        return ~((np.minimum(*days) > self.last_day + 1) & (np.minimum(*days) <= today() + 1))
 
     def _has_ids(self, cells: pa.Table, attempt: np.ndarray) -> np.ndarray:
         found = is_known(cells["written_call_id"]) & bool(len(self.call_ids))

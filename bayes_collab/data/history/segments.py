@@ -6,8 +6,10 @@ with no `row`: the old version with weight -1, and the new one with weight 1. Co
 sums of weights, whichever segments they are taken over.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +18,7 @@ import pyarrow.parquet as pq
 
 from bayes_collab.data.arrays import is_known, values, with_columns
 from bayes_collab.data.calls import CALLS
+from bayes_collab.data.days import STRAY_SHARE, first_far_day, last_sound_day
 from bayes_collab.data.parquet import opened, spilled
 
 # What an export says of a call, and whether a state of format 1 had already counted it.
@@ -121,6 +124,20 @@ class Segment:
     def has_corrections(self) -> bool:
         return pq.read_metadata(pa.BufferReader(self.parquet)).num_rows > self.contents.rows
 
+    @cached_property
+    def calls_by_day(self) -> dict[str | None, Counter[int]]:
+        """Its new calls, under each order of day and month. Under None, only the sure dates."""
+        found: dict[str | None, Counter[int]] = {key: Counter() for key in ("dmy", "mdy", None)}
+        for batch in self.batches(["time", "unsure_time", "weight"]):
+            (day, other), weight = day_readings(batch), values(batch["weight"])
+            readings = (day, other, np.where(day == other, day, np.nan))
+            for tally, days in zip(found.values(), readings, strict=True):
+                if (is_dated := ~np.isnan(days)).any():
+                    whole = days[is_dated].astype(np.int32)
+                    calls = np.bincount(whole - (first := int(whole.min())), weight[is_dated])
+                    tally.update({first + int(n): int(calls[n]) for n in np.flatnonzero(calls)})
+        return found
+
     def batches(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """Where `columns` are chosen, `arm` is dictionary-encoded, which is quicker to place."""
         with opened(self.parquet, columns and ["arm"]) as file:
@@ -146,6 +163,25 @@ class Segment:
 
         segment = Segment.of(self.source, map(mapped, self.batches()), self.contents.changed)
         return replace(segment, parquet=spilled(segment.parquet))
+
+
+def last_day(segments: Sequence[Segment], date_order: str | None) -> int | None:
+    """Of the newest call that can be believed. None if a date that is still unsure may be later."""
+    spans = {each: span for each in segments if (span := each.contents.span(date_order))}
+    far = first_far_day(spans.values())
+    waiting = [each for each in spans if far is None or spans[each][0] < far] or list(spans)
+    waiting.sort(key=lambda each: spans[each][1])
+    unsure = [each for each in waiting if each.contents.span("dmy") != each.contents.span("mdy")]
+    calls: Counter[int] = Counter()
+    while waiting:  # the newest first, until the rest are too few to make strays of them
+        calls.update(waiting.pop().calls_by_day[date_order])
+        end = spans[waiting[-1]][1] if waiting else 0
+        most = max((each.contents.new for each in waiting), default=0)
+        if sum(n for day, n in calls.items() if day > end) > STRAY_SHARE * most:
+            break
+    last = last_sound_day(calls)
+    is_open = date_order is None and any(spans[each][1] > (last or 0) for each in unsure)
+    return None if is_open else last
 
 
 def export_numbers(segments: Sequence[Segment], calls: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from bayes_collab.io.options import ReadOptions
 
 def send(history, path, no_overlap=False, **options):
     with connect() as db:
-        export = read_export(db, path, ReadOptions(**options))
+        export = read_export(db, path, ReadOptions(**options), no_overlap=no_overlap)
         return add_export(history, export, no_overlap=no_overlap)
 
 
