@@ -39,6 +39,7 @@ _WRITTEN = pa.schema(
 )
 _VIEW = pa.unify_schemas([CALLS, _WRITTEN])
 _ROWS_AT_ONCE = 1_000_000
+_SHARE_OF_INBOUND_MISSES = 0.02
 
 
 @dataclass(frozen=True)
@@ -158,6 +159,7 @@ def read_export(
     else:
         rows.tally()
     rows.settle(skip_bad_rows=options.skip_bad_rows)
+    outcomes.require_both_outcomes(rows)
     query = rows.passing(_VIEW.set(_VIEW.get_field_index("arm"), pa.field("arm", "int32")), found)
     if cells.plain(layout.name("call_id")) == layout.vendor.get("legs"):
         query = _without_legs(rows, query)
@@ -214,17 +216,51 @@ def _join_codes(
 
 def _read_users(rows: RowChecks, options: ReadOptions) -> tuple[str, pa.Array]:
     """SQL for one code a person, and the id of each code."""
-    if (nobody := rows.layout.vendor.get("not_people")) and rows.layout.name("user") == "dst":
-        is_nobody = np.asarray(pc.match_substring_regex(rows.cells.values["user"], f"^({nobody})$"))
-        _join_codes(rows, "user", is_nobody, "is_nobody", is_nobody)
-        rows.leave_out("is_nobody", "'dst' is not a person")
-    ids = _checked_ids(rows, "user")
+    column, nobody = cells.plain(rows.layout.name("user")), rows.layout.vendor.get("not_people")
+    if nobody and column == "dst":
+        _leave_out_extensions(rows, nobody)
+    ids = (
+        _numbers_in_channels(rows) if nobody and column == "channel" else _checked_ids(rows, "user")
+    )
     keys = person_keys(ids, options.id_rules).cast(ids.type)
     if keys.equals(rows.cells.values["user"]) or is_distinct(keys):
         return "user_code", ids
     first = first_positions(keys, keys).astype(np.int32)
     _join_codes(rows, "user", first != np.arange(len(keys)), "first_code", first)
     return "coalesce(first_code, user_code)", _one_spelling_each(ids, keys)
+
+
+def _marked_users(rows: RowChecks, pattern: str, column: str) -> str:
+    """Add a column that is true where the user's cell matches, and otherwise null."""
+    is_marked = np.asarray(pc.match_substring_regex(rows.cells.values["user"], pattern))
+    _join_codes(rows, "user", is_marked, column, is_marked)
+    return column
+
+
+def _leave_out_extensions(rows: RowChecks, nobody: str) -> None:
+    """Asterisk's `dst` is an extension, which the missed call of a call file never reaches."""
+    is_nobody = _marked_users(rows, f"^({nobody})$", "is_nobody")
+    is_start = _marked_users(rows, "^(s|start|failed)$", "is_start")
+    is_missed = "is_placed AND NOT is_answered"
+    share = f"count(*) FILTER ({is_start}) > {_SHARE_OF_INBOUND_MISSES} * count(*)"
+    query = f"SELECT {share} FROM {rows.checked} WHERE {is_missed} AND fault IS NULL"
+    rows.ask(
+        f"{is_start} AND {is_missed} AND {rows.db.execute(query).fetchall()[0][0]}",
+        "user",
+        "names nobody, as Asterisk logs the missed call of a call file, and leaving such rows out "
+        f"would overstate the answer rate. Name the column of numbers with {option('user')}"
+        ", such as channel, accountcode or userfield. If these are inbound calls, remove them",
+    )
+    rows.leave_out(is_nobody, "'dst' is not a person")
+
+
+def _numbers_in_channels(rows: RowChecks) -> pa.Array:
+    """As in Local/9876543210@out-0001;1 or DAHDI/i1/9876543210-1."""
+    rows.leave_out(_marked_users(rows, ";2$", "is_far_half"), "another leg of the same call")
+    number, names = r"^.*?/(\+?\d{4,15})(@.*|-[0-9a-f]+)?$", rows.cells.values["user"]
+    has_number = _marked_users(rows, number, "has_number")
+    rows.refuse(f"{has_number} IS NULL", "user", "has no phone number in it")
+    return pc.replace_substring_regex(names, number, r"\1")
 
 
 def _one_spelling_each(ids: pa.Array, keys: pa.Array) -> pa.Array:

@@ -111,7 +111,7 @@ class Layout:
         roles = (plain(self.name("user")), plain(self.name("reward")))
         if roles != ("to", "status") or "first_leg" in self.columns or self._is_twilio():
             return ""
-        if not {"sid", "from"} <= set(self._names):
+        if "from" not in self._names or not {"sid", "callsid"} & set(self._names):
             return ""
         callers = self._sample(self._names.index("from"))
         if "phonenumbersid" in self._names:  # the programme's own line
@@ -178,7 +178,9 @@ class Layout:
 
     def _is_twilio(self) -> bool:
         names = zip(self._names, self._names_for("time"), strict=True)
-        marked = [at for at, pair in enumerate(names) if {"sid", "starttime"} & set(pair)]
+        marked = [
+            at for at, pair in enumerate(names) if {"sid", "callsid", "starttime"} & set(pair)
+        ]
         return "start_time" in self.header or any(
             re.search(r"^CA[0-9a-f]{32}$|:\d\d ?(Z|[A-Z]{3}|[+-]\d\d:?\d\d)\b", cell)
             for at in marked

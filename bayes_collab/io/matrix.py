@@ -43,14 +43,20 @@ def read_wide(
     wanted: str,
     dtype: type,
     rules: IdRules = DEFAULT_RULES,
+    is_arm: Callable[[str, list[str]], bool] = lambda name, cells: True,
 ) -> pd.DataFrame:
-    """A frame with a row per user, and a column for each other name in the header."""
+    """A frame with a row per user, and a column for each other name in the header.
+
+    `is_arm` is given each name with its column's first cells, and may pass over it.
+    """
     top = user_header(source.head)
     top = first_full_row(source.head) if top is None else top
     header = source.head[top] if source.head else []
     used = sorted({c for row in source.head[top:] for c, x in enumerate(row[: len(header)]) if x})
     user = (role_columns(header, "user") or used or [0])[0]
     columns = [column for column in used if column != user and header[column]]
+    rows = source.head[top + 1 :]
+    columns = [c for c in columns if is_arm(header[c], [x for row in rows for x in row[c : c + 1]])]
     labels = [*header, *(row[user] for row in source.head[top:] if len(row) > user)]
     if not columns or (user_header(source.head) is None and any(0 < number(x) < 1 for x in labels)):
         raise InputError(f"{source.path}: needs a header, with the user column and then the arms")
@@ -60,6 +66,7 @@ def read_wide(
         require_size(0, len(arms))
     require_size(source.count_lines() - top - 1, len(arms))  # before reading that many cells
     table = SmallTable(source, top + 1, header, [user, *columns])
+    table.refuse_total(user)
     users = table.ids(user, "user")
     table.refuse(
         person_keys(users, rules).to_pandas().duplicated().to_numpy(), user, "is listed twice"

@@ -1,11 +1,13 @@
 """What became of each call, from a reward or a telephony status, and whether it was heard."""
 
 import math
+import re
 from collections.abc import Callable
 from functools import partial
 
 import pyarrow as pa
 
+from bayes_collab.errors import InputError
 from bayes_collab.io import cells
 from bayes_collab.io.cells import plain, quoted
 from bayes_collab.io.layout import LAYOUTS, words
@@ -14,8 +16,9 @@ from bayes_collab.io.pasted import HEADER_AGAIN
 from bayes_collab.io.row_checks import RowChecks, present
 
 ENGAGED_SHARE = 0.25
+_LARGEST_SHIFT, _FEWEST_ALL_ANSWERED = 0.01, 50
 ANSWERED, UNANSWERED, UNREACHABLE, NOT_PLACED, _HEADER, _SLIP = range(6)
-_WORDS = {name: tuple(words(text)) for name, text in LAYOUTS["words"].items()}
+_MACHINE = tuple(words(LAYOUTS["words"]["machine"]))
 
 
 def read_outcomes(rows: RowChecks, options: ReadOptions) -> dict[str, str]:
@@ -34,14 +37,19 @@ def read_outcomes(rows: RowChecks, options: ReadOptions) -> dict[str, str]:
         outcome = f"""CASE WHEN stands OR code = {_HEADER} THEN code WHEN {connected}
             THEN {ANSWERED} WHEN status IS NULL THEN {UNANSWERED} ELSE code END"""
     if rows.has("answered_by"):
-        rows.interpret("answered_by", lambda cell: plain(cell).startswith(_WORDS["machine"]))
+        rows.interpret("answered_by", lambda cell: plain(cell).startswith(_MACHINE))
         by_machine = f"answered_by_value = 1 AND {outcome} = {ANSWERED}"
         outcome = f"if({by_machine}, {UNANSWERED}, {outcome})"
-    rows.define(outcome=outcome)
+    rows.define(outcome=outcome, is_placed=f"outcome < {NOT_PLACED}")
+    rows.define(is_answered=f"outcome = {ANSWERED}")
 
     rows.leave_out(f"outcome = {_HEADER}", HEADER_AGAIN)
+    if rows.has("medium"):
+        rows.interpret("medium", lambda cell: plain(cell) not in ("voice", ""))
+        rows.leave_out("medium_value = 1", "not a voice call")
     if rows.has("direction"):
-        rows.interpret("direction", lambda cell: plain(cell) in _WORDS["inbound"])
+        inbound = re.compile(f"{LAYOUTS['words']['inbound']}|{vendor.get('inbound', 'in')}")
+        rows.interpret("direction", lambda cell: bool(inbound.fullmatch(plain(cell))))
         rows.leave_out("direction_value = 1", "inbound, so never placed")
     if rows.has("parent"):
         own_id = "coalesce(call_id_cell, '')" if rows.has("call_id") else "''"
@@ -67,6 +75,37 @@ def read_outcomes(rows: RowChecks, options: ReadOptions) -> dict[str, str]:
     elif UNREACHABLE in (*codes, *_known_words(rows, options, own_only=True).values()):
         found["unreachable"] = f"outcome = {UNREACHABLE}"
     return found
+
+
+def require_both_outcomes(rows: RowChecks) -> None:
+    """After `settle`: the calls that are read must not have been picked by what became of them."""
+    (calls, answered), summary = rows.outcomes(), rows.summary
+    skipped, skipped_answered = rows.outcomes(skipped=True)
+    if calls and skipped:
+        rate = (answered + skipped_answered) / (calls + skipped)
+        error = math.sqrt(rate * (1 - rate) * (1 / calls + 1 / skipped))
+        gap = abs(answered / calls - skipped_answered / skipped)
+        if gap > 3 * error and abs(answered / calls - rate) > _LARGEST_SHIFT:
+            raise InputError(
+                f"{summary.path}: leaving out its {skipped:,} bad rows would change the share of "
+                f"calls answered from {rate:.0%} to {answered / calls:.0%}, so they cannot be "
+                f"skipped. Read it without {option('skip_bad_rows')} to see the first"
+            )
+    if answered == calls >= _FEWEST_ALL_ANSWERED:
+        summary.warn(f"all {calls:,} calls were answered, so the export may lack the missed ones")
+    if rows.has("retries"):
+        retries, status = rows.interpret("retries", cells.number), "false"
+        if rows.has("reward"):  # an errored row is itself the latest of those that it counts
+            status = rows.interpret("reward", lambda cell: plain(cell) in ("e", "errored"), "waits")
+        query = f"SELECT sum(greatest({retries} - {status}::INT, 0)) FROM ({rows.query})"
+        if lost := int(rows.db.execute(query).fetchall()[0][0] or 0):
+            summary.notes.append(f"Missing from the export: {lost:,} earlier attempt(s).")
+            summary.warn(
+                f"{rows.layout.name('retries')!r} shows {lost:,} earlier attempt(s) that are "
+                "missing, since a retry overwrites its call's row. Each row counts once, at the "
+                "time of its first attempt, so answer rates are too high. Turn off the flow's "
+                "retries, or export the calls from the telephone provider"
+            )
 
 
 def _check_statuses(rows: RowChecks, statuses: list[str], has_slips: bool) -> None:

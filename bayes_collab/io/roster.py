@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_collab.data.arrays import first_positions
-from bayes_collab.data.ids import in_natural_order, positions
+from bayes_collab.data.ids import Id, as_distinct_ids, in_natural_order, positions
 from bayes_collab.data.limits import require_size, within_memory
 from bayes_collab.data.people import DEFAULT_RULES, IdRules, person_keys, require_no_near_match
 from bayes_collab.errors import InputError
@@ -144,26 +144,50 @@ def _only(source: Table, header: list[str], columns: list[int]) -> int:
 
 @within_memory()
 def read_allowed(
-    path: FilePath, *, arms: pd.Index | None = None, rules: IdRules = DEFAULT_RULES
+    path: FilePath,
+    *,
+    arms: pd.Index | None = None,
+    offered: Iterable[Id] | None = None,
+    rules: IdRules = DEFAULT_RULES,
 ) -> pd.DataFrame:
     """The boolean users x arms frame for `choose(allowed=)`.
 
     The file has a column of flags per arm, or a row for each allowed user and arm. Given `arms`,
-    the frame has exactly those columns: pairs then forbid every arm not listed, while flags leave
-    an arm with no column open.
+    the frame has exactly those columns. Pairs then forbid every arm not listed, and flags need a
+    column for each arm that is `offered`: by default, all.
     """
+
+    def is_arm(name: str, cells: list[str]) -> bool:
+        """A column of flags may be a misspelt arm, so only other columns are passed over."""
+        is_flags = any(cells) and not any(math.isnan(_tick(cell)) for cell in cells)
+        return arms is None or _spelt_as(name, arms) in arms or is_flags
+
     source = open_table(path, names_a_user)
     top = user_header(source.head)
     is_long = top is not None and bool(role_columns(source.head[top], "arm"))
     if top is not None and is_long:
-        allowed = _read_pairs(source, top, rules)
+        allowed = _read_pairs(source, top, rules, () if arms is None else arms)
     else:
-        allowed = read_wide(source, _tick, "a flag such as 1, 0, yes or no", bool, rules)
-    if arms is not None:
-        with naming(source.path):
-            positions(arms, allowed.columns, "arm")
-        allowed = allowed.reindex(columns=arms, fill_value=not is_long)
-    return allowed
+        allowed = read_wide(source, _tick, "a flag such as 1, 0, yes or no", bool, rules, is_arm)
+    if arms is None:
+        return allowed
+    with naming(source.path):
+        names = as_distinct_ids([_spelt_as(name, arms) for name in allowed], "arm")
+        positions(arms, names, "arm")
+        missing = [arm for arm in (arms if offered is None else offered) if arm not in names]
+        if missing and not is_long:
+            raise InputError(
+                f"has no column for {', '.join(map(quoted, missing[:15]))}, so it does not say "
+                "who may be called then. Add a column of flags for every slot"
+            )
+    return allowed.set_axis(names, axis=1).reindex(columns=arms, fill_value=False)
+
+
+def _spelt_as(name: str, arms: Iterable[Id]) -> str:
+    """The arm that this names in any case or spacing, if there is just one, or else the name."""
+    listed = list(map(str, arms))
+    found = columns_called(listed, name)
+    return listed[found[0]] if len(found) == 1 else name
 
 
 def _tick(cell: str) -> float:
@@ -171,7 +195,7 @@ def _tick(cell: str) -> float:
     return {"": 0.0, "x": 1.0}.get(cell.casefold(), flag(cell))
 
 
-def _read_pairs(source: Table, top: int, rules: IdRules) -> pd.DataFrame:
+def _read_pairs(source: Table, top: int, rules: IdRules, known: Iterable[Id]) -> pd.DataFrame:
     header = source.head[top]
     user, arm = (_only(source, header, role_columns(header, role)) for role in ("user", "arm"))
     flags = [c for c, name in enumerate(header) if plain(name) in ("allowed", "available")][:1]
@@ -186,8 +210,10 @@ def _read_pairs(source: Table, top: int, rules: IdRules) -> pd.DataFrame:
     ids = table.ids(user, "user")
     rows = person_keys(ids, rules).dictionary_encode().indices.to_numpy()
     users = ids[np.unique(rows, return_index=True)[1]]
-    columns, arms = table.ids(arm, "arm").factorize()
-    require_size(len(users), len(arms))
+    columns, written = table.ids(arm, "arm").factorize()
+    require_size(len(users), len(written))
+    places, arms = written.map(lambda name: _spelt_as(name, known)).factorize()
+    columns = places[columns]
     grid = np.zeros((len(users), len(arms)), bool)
     grid[rows, columns] = True
     for column in flags:  # a pair listed both ways is forbidden
@@ -223,8 +249,8 @@ def read_capacity(
             default = int(count)
             continue
         is_file = not isinstance(value, str) or "=" not in value or Path(value[:250]).is_file()
-        for arm, limit in _capacity_file(value) if is_file else _capacity_values(str(value)):
-            if arm in capacity:
+        for name, limit in _capacity_file(value) if is_file else _capacity_values(str(value)):
+            if (arm := _spelt_as(name, arms)) in capacity:
                 raise InputError(f"arm {arm!r} is given two capacities")
             capacity[arm] = limit
     return capacity if default is None else dict.fromkeys(arms, default) | capacity

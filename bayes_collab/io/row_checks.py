@@ -49,6 +49,7 @@ class RowChecks:
         self.query = f"SELECT rowid AS row, * FROM {cells.name}"  # from the first row of data
         self.tables = [cells.name]
         self._failed: dict[int | None, tuple[int, int]] = {}  # how many rows, and the first
+        self._outcomes = np.zeros((2, 2), int)
         self._checks = [_Check("empty", cells.is_empty, "", "", "")]
         self.refuse("too_wide", "", "has more cells than the header")
 
@@ -115,15 +116,27 @@ class RowChecks:
         self._checks.append(_Check("ask", condition, role, question, ""))
 
     def tally(self, group: str = "NULL") -> list[tuple[int | None, int]]:
-        """Check every row. Give the number that pass for each value of the SQL `group`."""
-        query = f"SELECT fault, {group} AS g, count(*), min(row) FROM {self.checked} GROUP BY ALL"
-        found = self.db.execute(query).fetchall()
-        self._failed = {}
-        for fault, _, count, row in found:
+        """Check every row. Give the number that pass for each value of the SQL `group`.
+
+        The columns `is_placed` and `is_answered` must have been defined.
+        """
+        found = self.db.execute(f"""
+            SELECT fault, {group} AS g, count(*), min(row), count(*) FILTER (is_placed),
+                count(*) FILTER (is_answered)
+            FROM {self.checked} GROUP BY ALL
+        """).fetchall()
+        self._failed, self._outcomes = {}, np.zeros((2, 2), int)
+        for fault, _, count, row, *outcomes in found:
             before, first = self._failed.get(fault, (0, row))
             self._failed[fault] = before + count, min(first, row)
+            if fault is None or self._checks[fault].kind == "refuse":
+                self._outcomes[int(fault is not None)] += outcomes
         self.summary.counted = self._failed.pop(None, (0, 0))[0]
-        return [(value, count) for fault, value, count, _ in found if fault is None]
+        return [(value, count) for fault, value, count, *_ in found if fault is None]
+
+    def outcomes(self, *, skipped: bool = False) -> list[int]:
+        """After a `tally`, how many good rows, or bad ones, were placed and were answered."""
+        return self._outcomes[int(skipped)].tolist()
 
     def settle(self, *, skip_bad_rows: bool) -> None:
         """After a `tally`, stop at a doubt or the first bad row, or else count the rows that go."""

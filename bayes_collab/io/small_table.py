@@ -21,7 +21,7 @@ _TOTAL = r"(grand )?totals?([\s:=(].*)?"
 
 def role_columns(row: Sequence[str], role: str) -> list[int]:
     """The cells of a header that name a user or an arm. Outside a log, `id` names the user."""
-    tiers = [*NAMES[role], ["id"]] if role == "user" else NAMES[role]
+    tiers = [[role], *NAMES[role], *[["id"], ["number"]] * (role == "user")]
     matches = ([c for c, name in enumerate(row) if plain(name) in tier] for tier in tiers)
     return next(filter(None, matches), [])
 
@@ -54,6 +54,11 @@ class SmallTable:
             )
             *texts, is_wide = pa.Table.from_batches(batches, schema).columns
             is_kept = reduce(pc.or_, (pc.not_equal(text, "") for text in texts[:chosen]), is_wide)
+            if any(header) and source.form != "Parquet":  # which comes again in joined files
+                differs = (
+                    pc.not_equal(t, header[at]) for at, t in zip(columns, texts, strict=True)
+                )
+                is_kept = pc.and_(is_kept, reduce(pc.or_, differs))
             self._rows = start + np.flatnonzero(is_kept)
             self._cells = {
                 at: text.filter(is_kept).combine_chunks()

@@ -141,7 +141,8 @@ class _Text(Table):
                 f"{path}: is not text in a usual encoding. Save it as UTF-8 CSV, Parquet or xlsx, "
                 "or name its encoding with --encoding (encoding= in Python)"
             )
-        heads = {mark: _first_rows(text.removeprefix("\ufeff"), mark) for mark in "\t;,|"}
+        text = _unfenced(text.removeprefix("\ufeff"))
+        heads = {mark: _first_rows(text, mark) for mark in "\t;,|"}
         fits = {mark: (score(rows), *_evenness(rows)) for mark, rows in heads.items()}
         best = max(fits, key=fits.__getitem__)  # on a tie, the commas are decimal ones
         self._delimiter = "," if fits[best] == fits[","] and not fits[best][1] else best
@@ -158,6 +159,7 @@ class _Text(Table):
             list(islice(self._rows(lines, 0, sys.maxsize, sys.maxsize), start))
             usual = max(1, _evenness(self.head[max(start - 1, 0) :])[1])
             while block := file.read(2 * BATCH_CELLS) + file.readline(_LONGEST_LINE):
+                block = _unfenced(block)
                 if batch := self._parsed_at_once(block, width, columns):
                     batches: Iterable[list[pa.Array]] = [batch]
                 else:
@@ -244,6 +246,12 @@ class _Text(Table):
 
     def place(self, row: int) -> str:
         return f"{self.path}, line {self._line(row)}"
+
+
+def _unfenced(text: str) -> str:
+    """The fence around text that was copied from a chat or a wiki is as good as an empty line."""
+    has_fence = "`" in text or "~" in text
+    return re.sub(r"(?m)^[ \t]*(`{3,}|~{3,})[\w \t]*(?=\r?$)", " ", text) if has_fence else text
 
 
 def _likely_encoding(start: bytes) -> str | None:

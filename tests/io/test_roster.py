@@ -21,6 +21,9 @@ USERS = ["007", "7", "NA", "+15550100"]
         "007\n7\nNA\n+15550100\n",
         "\ufeff007\r\n\r\n 7 \r\nNA\r\n007\r\n+15550100",
         "user\n007\n7\nNA\n+15550100\n",
+        "```\n007\n7\nNA\n+15550100\n```\n",
+        "```csv\r\nuser\r\n007\r\n7\r\nuser\r\nNA\r\n+15550100\r\n```",
+        "user,msisdn\n007,1\n7,2\nNA,3\n+15550100,4\n",
         "Week 3\n\nID\n007\n7\nNA\n+15550100\n",
         "name;Beneficiary ID\nA, B;007\nC;7\n;NA\nD;+15550100\n",
     ],
@@ -84,9 +87,15 @@ def test_allowed_forms(write, text):
 def test_allowed_fills_in_arms(write):
     arms = pd.Index(["am", "pm"])
     assert read_allowed(write("user,arm\na,pm\n"), arms=arms).to_numpy().tolist() == [[0, 1]]
-    assert read_allowed(write("user,am\na,0\n"), arms=arms).to_numpy().tolist() == [[0, 1]]
+    retired = read_allowed(write("user,am\na,1\n"), arms=arms, offered=["am"])
+    assert retired.to_numpy().tolist() == [[1, 0]]
     for text, message in [
-        ("user,arm\na,PM\n", "unknown arm 'PM'"),
+        ("user,arm\na,noon\n", "unknown arm 'noon'"),
+        ("user,am\na,0\n", "no column for 'pm'"),
+        ("user,am\n", "no column for 'pm'"),
+        ("user,am,pn\na,1,\n", "no column for 'pm'"),
+        ("user,am,pm,night\na,1,0,1\n", "unknown arm 'night'"),
+        ("user,am,AM,pm\na,1,0,1\n", "'am' is listed twice"),
         ("user,arm,ok\na,pm,1\na,am,0\n", "'ok' looks like flags"),
         ("user,am\na,1\na,0\n", "line 3, column 'user': 'a' is listed twice"),
         ("user,am\na,2\n", "line 2, column 'am': '2'"),
@@ -95,10 +104,25 @@ def test_allowed_fills_in_arms(write):
             read_allowed(write(text), arms=arms)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "User,MORNING,Late evening,Remarks\na,1,0,at work\nb,1,1,\n",
+        "Name,user,Remarks,morning,late_evening,Age\nAnn,a,,x,,31\nBea,b,,x,x,22\n",
+        "user,Slot,Remarks\na,MORNING,\nb,Morning,new\nb,late evening,\n",
+        "```csv\nuser,morning,late_evening\na,1,0\nuser,morning,late_evening\nb,1,1\n```",
+    ],
+)
+def test_allowed_takes_any_spelling_of_an_arm_and_passes_over_other_columns(write, text):
+    allowed = read_allowed(write(text), arms=pd.Index(["morning", "late_evening"]))
+    assert allowed.to_dict("list") == {"morning": [True, True], "late_evening": [False, True]}
+
+
 def test_capacity_forms(write):
     for values in (
         ["7=1200", "pm = 0"],
-        "7=1200,pm=0",
+        "7=1200,PM=0",
+        write("```\n7,1200\nPm,0\n```\n"),
         write("slot,capacity\n7,1200\npm,0\n"),
         [str(write("7;1,200\n")), "pm=0"],
         write("Lines\nLimit,note,Arm\n1200.0,a,7\n0,b,pm\n"),

@@ -5,7 +5,7 @@ from itertools import permutations
 
 import pytest
 
-from bayes_collab import InputError, read_log
+from bayes_collab import InputError, Notice, read_log
 
 
 def outcomes(log):
@@ -58,9 +58,12 @@ def test_exotel_asks_when_either_party_could_be_the_person(write):
     assert read_log(path, user="From")["user"].tolist() == ["2", "4"]
 
 
-def test_exotel_asks_when_a_missed_call_may_be_the_first_leg(write):
+@pytest.mark.parametrize("sid", ["Sid", "CallSid"])
+def test_exotel_asks_when_a_missed_call_may_be_the_first_leg(write, sid):
     def export(origin, status, leg=None):
-        header = "Sid,From,To,PhoneNumberSid,StartTime,Status" + ",Leg2Status" * (leg is not None)
+        header = f"{sid},From,To,PhoneNumberSid,StartTime,Status" + ",Leg2Status" * (
+            leg is not None
+        )
         ends = ("", "") if leg is None else (",completed", f",{leg}")
         rows = f"a,{origin},11,80,{T},completed{ends[0]}\nb,{origin},12,80,{T},{status}{ends[1]}"
         return write(f"{header}\n{rows}")
@@ -124,6 +127,57 @@ def test_asterisk_legs_are_one_answered_call_in_any_order(write, legs):
     assert log.attrs["left_out"] == {"another leg of the same call": 2, "'dst' is not a person": 1}
 
 
+def call_file_row(number, status, channel="Local/{}@out-0001;1", dst="s"):
+    start, call = "2026-03-04 09:00:00", f"1772614800.{number}"
+    channel = channel.format(number)
+    return f",100,{dst},out,,{channel},,Playback,x,{start},,,60,40,{status},DOCUMENTATION,{call}\n"
+
+
+@pytest.mark.parametrize("channel", ["Local/{}@out-0001;1", "DAHDI/i1/{}-1f", "SIP/trunk/{}"])
+def test_the_misses_of_asterisk_call_files_are_never_left_out(write, channel):
+    text = call_file_row("9811", "ANSWERED", channel, "9811") + call_file_row(
+        "9812", "BUSY", channel
+    )
+    read = partial(read_log, file_timezone="Asia/Kolkata")
+    with pytest.raises(InputError, match=r"line 2.*'s' names nobody.*--user-column.*channel"):
+        read(write(text), skip_bad_rows=True)
+    text += call_file_row("9812", "BUSY", "Local/{}@out-0001;2", "9812")
+    log = read(write(text), user="channel")
+    assert (outcomes(log), len(log)) == ({"9811": 1, "9812": 0}, 2)
+    with pytest.raises(InputError, match="no phone number"):
+        read(write(call_file_row("9811", "BUSY", "SIP/trunk-00000001")), user="channel")
+
+
+@pytest.mark.parametrize("missed", ["{n},,no-answer", ",2026-03-04 09:00,no-answer"])
+def test_bad_rows_are_not_skipped_if_they_are_the_misses(write, missed):
+    rows = [f"{n},2026-03-04 09:00,{'busy' if n < 3 else 'completed'}" for n in range(20)]
+    rows = ["To,StartTime,Status", *rows, *(missed.format(n=n) for n in range(20))]
+    with pytest.raises(InputError, match=r"20 bad rows.*from 42% to 85%"):
+        read_log(write("\n".join(rows)), skip_bad_rows=True)
+    assert len(read_log(write("\n".join(rows[:22])), skip_bad_rows=True)) == 20
+
+
+def test_an_export_with_no_misses_is_pointed_out(write):
+    with pytest.warns(Notice, match="all 50 calls were answered"):
+        read_log(write("user,arm,status\n" + "".join(f"{n},x,completed\n" for n in range(50))))
+
+
+def test_rapidpro_says_how_many_attempts_its_rows_have_lost(write):
+    calls = ["11,D,N,2", "12,F,N,3", "13,E,B,1", "14,D,,0"]
+    header = "contact_id,status,error_reason,error_count,created_on"
+    path = write("\n".join([header, *(f"{call},{Z}" for call in calls)]))
+    with pytest.warns(Notice, match=r"'error_count' shows 5 earlier attempt\(s\)"):
+        assert "5 earlier" in read_log(path, timezone="Asia/Kolkata").attrs["summary"]
+
+
+def test_vicidials_own_statuses(write):
+    words = ["SVYHU", "SVYREC", "SVYCLM", "PDROP", "ADCT", "AMDXFR", "AFTHRS"]
+    rows = (f"{T},{n},{word}" for n, word in enumerate(words))
+    log = read_log(write("\n".join(["call_date,phone_number_dialed,status", *rows])))
+    assert log["reward"].tolist() == [1, 1, 1, 1, 0, 0]
+    assert log["unreachable"].tolist() == [0, 0, 0, 0, 1, 0]
+
+
 # Each export has: a call answered by 11, one missed by 12, and rows that are no call to anyone.
 T, Z = "2026-03-04 09:00:00", "2026-03-04T03:30:00Z"
 UUID = "0b1c2d3e-0000-4000-8000-00000000000"
@@ -142,6 +196,25 @@ VENDORS = {
         99,11,{T},Completed,outbound-dial
         99,12,{T},Missed call,outbound-dial
         99,13,{T},Missed call,inbound""",
+    "Exotel campaign": f"""campaign_sid,call_sid,number,from,date_created,status
+        c,a,11,99,2026-03-04T09:00:00+05:30,completed
+        c,b,12,99,2026-03-04T09:00:00+05:30,no-answer
+        c,c,13,99,{Z},canceled""",
+    "Call Type": f"""Phone,Call Time,Call Type,Status
+        11,{T},Outgoing,Answered
+        12,{T},Outgoing,Busy
+        13,{T},Incoming Call,Answered""",
+    "Vicidial with inbound calls": f"""call_date,phone_number_dialed,status,alt_dial
+        {T},11,PM,NONE
+        {T},12,NA,X1
+        {T},13,SALE,0.00
+        {T},14,OWN,12""",
+    "Amazon Connect with chats": f"""Channel,CustomerEndpoint.Address,InitiationTimestamp,\
+ConnectedToSystemTimestamp,DisconnectReason
+        VOICE,11,{Z},{Z},CUSTOMER_DISCONNECT
+        VOICE,12,{Z},,TELECOM_BUSY
+        CHAT,13,{Z},{Z},CUSTOMER_DISCONNECT
+        TASK,,{Z},,EXPIRED""",
     "Vonage": f"""uuid,conversation_uuid,from.number,to.number,status,direction,start_time
         a,CON-a,99,11,completed,outbound,{Z}
         b,CON-b,99,12,timeout,outbound,{Z}
