@@ -1,10 +1,17 @@
 """The errors and warnings that callers can catch, and the checks that options share."""
 
+import errno
 import math
+import re
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import Any
+
+_NO_MEMORY = re.compile(
+    "RESOURCE_EXHAUSTED|Out of memory|Cannot allocate memory|bad_alloc|can't start new thread"
+)
 
 
 class InputError(ValueError):
@@ -29,6 +36,30 @@ class ConvergenceWarning(Notice):
 
 def notify(message: str) -> None:
     warnings.warn(message, Notice, stacklevel=2)
+
+
+@contextmanager
+def having(outcome: str) -> Iterator[None]:
+    """Note on any error what has been done by now, for the command's message."""
+    try:
+        yield
+    except Exception as error:
+        error.outcome = outcome  # type: ignore[attr-defined]
+        raise
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Whether this error, or one that caused it, is some library's way of saying so."""
+    if error is None:
+        return False
+    is_native = type(error).__name__ in ("JaxRuntimeError", "XlaRuntimeError", "RuntimeError")
+    return (
+        isinstance(error, MemoryError)  # Python, NumPy and Arrow
+        or type(error).__name__ == "OutOfMemoryException"  # DuckDB
+        or (isinstance(error, OSError) and error.errno == errno.ENOMEM)
+        or ((is_native or isinstance(error, OSError)) and bool(_NO_MEMORY.search(str(error))))
+        or is_out_of_memory(error.__cause__)
+    )
 
 
 def require_whole(name: str, value: Any, low: int, high: float = math.inf) -> None:

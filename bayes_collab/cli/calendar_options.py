@@ -1,6 +1,6 @@
 """The options that put a plan on the calendar. The command gets `calendar`, for `choose`."""
 
-from datetime import date, timedelta
+from datetime import date
 
 from bayes_collab.cli.options import Member, option_group, split
 
@@ -9,8 +9,7 @@ _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "su
 
 def _start(text: str) -> str:
     if (name := text.strip().lower()) in _DAYS:
-        today = date.today()
-        return str(today + timedelta((_DAYS.index(name) - today.weekday()) % 7))
+        return name  # which day that is depends on the programme's zone
     try:
         return str(date.fromisoformat(name))
     except ValueError:

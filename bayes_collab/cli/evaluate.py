@@ -13,6 +13,7 @@ from bayes_collab.cli.options import FILE, Keywords
 from bayes_collab.cli.outputs import TABLE_SUFFIXES, require_output
 from bayes_collab.cli.policy_options import factories
 from bayes_collab.cli.unattended import Result, shows_bars, unattended
+from bayes_collab.errors import notify
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -78,7 +79,9 @@ def evaluate(
         f"{_table(result.table, options['level'])}"
     )
     data = {"plans": result.plans, "learn_from": result.learn_from, "estimates": result.table}
-    return Result(text, data, result.warnings)
+    for warning in result.warnings:
+        notify(warning)
+    return Result(text, data)
 
 
 def _table(table: "pd.DataFrame", level: float) -> str:

@@ -4,7 +4,7 @@ from importlib import import_module
 
 import click
 
-from bayes_collab.errors import ConvergenceError, InputError
+from bayes_collab.errors import ConvergenceError, InputError, is_out_of_memory
 
 BAD_INPUT = 2
 GATE_FAILED = 3
@@ -29,8 +29,14 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
-        except (InputError, OSError, ConvergenceError) as error:
-            click.echo(f"Error: {error}", err=True)
+        except Exception as error:
+            message, outcome = str(error), getattr(error, "outcome", None)
+            if is_out_of_memory(error):
+                message = "this machine ran out of memory. Free some, or use a larger machine"
+                outcome = outcome or "Nothing was changed"
+            elif not isinstance(error, InputError | OSError | ConvergenceError):
+                raise
+            click.echo(f"Error: {message}{f'. {outcome}' if outcome else ''}", err=True)
             ctx.exit(GATE_FAILED if isinstance(error, ConvergenceError) else BAD_INPUT)
 
 

@@ -1,8 +1,8 @@
 """Where results go, which is checked before the slow work starts."""
 
+import csv
 import os
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -52,23 +52,43 @@ def require_free_names(names: Sequence[str]) -> None:
 
 
 def require_plan_or_nothing(
-    path: Path, user_headers: Sequence[str | None], carried: Iterable[str]
+    path: Path, user_headers: Sequence[str | None], carried: Sequence[str], new_state: Path | None
 ) -> None:
-    """A plan may replace an earlier plan, but not an export, nor a plan with outcomes filled in."""
+    """A plan may replace an earlier plan, but not an export, nor a plan with outcomes filled in.
+
+    Nor may a `new_state` replace one, as it lacks the do-not-call list of the state that made it.
+    """
     if not path.is_file() or not path.stat().st_size:
         return
-    if path.suffix.lower() == ".parquet":
-        import pyarrow.parquet as pq
-
-        columns = set()
-        with suppress(ValueError):
-            columns = set(pq.read_schema(path).names)
-    else:
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            columns = set(re.findall(r'[^,;\t"\r\n]+', file.readline(1000)))
-    columns = {"user" if name in user_headers else name for name in columns} - set(carried)
-    if not _PLAN_COLUMNS <= columns <= _PLAN_COLUMNS | _OPTIONAL_PLAN_COLUMNS:
+    headers = (
+        {"user" if name in user_headers else name for name in header} - {*carried, ""}
+        for header in _headers(path)
+    )
+    if not any(_PLAN_COLUMNS <= x <= _PLAN_COLUMNS | _OPTIONAL_PLAN_COLUMNS for x in headers):
+        no_state = f" {new_state} holds no state, so check --state." if new_state else ""
         raise InputError(
-            f"cannot write {path}: it exists and is not a plan. Give --out another name, or delete "
-            "the file if it is not needed"
+            f"cannot write {path}: it exists and is not a plan.{no_state} Give --out another name, "
+            "or delete the file if it is not needed"
         )
+    if new_state:
+        raise InputError(
+            f"{new_state} holds no state, but {path} holds a plan, so --state may be mistyped. To "
+            "begin a new programme, delete that plan or give --out another name"
+        )
+
+
+def _headers(path: Path) -> Iterator[list[str]]:
+    """The file's header, under each separator that a spreadsheet may have saved it with."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    from bayes_collab.io.cells import unescaped
+
+    with suppress(ValueError, csv.Error):
+        if path.suffix.lower() == ".parquet":
+            yield pq.read_schema(path).names
+            return
+        for separator in ",;\t":
+            with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+                header = next(csv.reader(file, delimiter=separator), [])
+            yield unescaped(pa.array(header, pa.string())).to_pylist()

@@ -1,6 +1,7 @@
 """`bayes-collab plan`: from call logs to the next calls."""
 
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -18,7 +19,7 @@ from bayes_collab.cli.outputs import (
     require_plan_or_nothing,
 )
 from bayes_collab.cli.unattended import Result, shows_bars, unattended
-from bayes_collab.errors import InputError, require_whole
+from bayes_collab.errors import InputError, having, require_whole
 from bayes_collab.policies.registry import POLICIES
 
 if TYPE_CHECKING:
@@ -29,7 +30,11 @@ _GROUP_OPTIONS = ("coordinator", "processes", "process_id", "listen", "own_users
 
 @click.command()
 @click.argument("logs", nargs=-1, metavar="[LOG]...")
-@click.option("--out", type=FILE, default="plan.csv", help="CSV or Parquet. By default plan.csv.")
+@click.option(
+    "--out",
+    type=FILE,
+    help="CSV or Parquet. By default plan.csv or, with no LOG, the file of the state's last plan.",
+)
 @click.option("--report", type=FILE, help="Also write the diagnostic report, as HTML.")
 @click.option(
     "--state",
@@ -61,7 +66,7 @@ _GROUP_OPTIONS = ("coordinator", "processes", "process_id", "listen", "own_users
 )
 @click.option(
     "--absent-weeks",
-    default=8,
+    type=int,
     help="With no roster, leave out whoever has had no call for so many weeks: 8, or 0 for never.",
 )
 @click.option(
@@ -85,7 +90,7 @@ _GROUP_OPTIONS = ("coordinator", "processes", "process_id", "listen", "own_users
 @click.option(
     "--no-limits",
     is_flag=True,
-    help="With no new calls, drop the week's attempts, roster, calendar and other limits.",
+    help="Drop the last plan's attempts, roster, calendar and other limits.",
 )
 @click.option(
     "--arms", metavar="A,B,...", help="The slots to offer. By default, those of the logs."
@@ -173,11 +178,13 @@ def plan(
     names = None if covariates is None else _covariates(covariates)
     flags = fitting if exploration is None else fitting | {"exploration": exploration}
     with machines.joined(), weekly.opened(options["state"], writing=machines.leads) as saved:
-        latest = saved.programme.rounds[-1] if saved and saved.programme.rounds else {}
-        headers = [options["user_header"], latest.get("user_header")]
-        require_plan_or_nothing(
-            options["out"], headers, [*options["carry"], *latest.get("carried", [])]
-        )
+        rounds = saved.programme.rounds if saved else []
+        latest = rounds[-1] if rounds else {}
+        if options["out"] is None:
+            options["out"] = Path("plan.csv")
+            if "out" in latest and not options["logs"]:
+                options["out"] = (options["state"] / latest["out"]).resolve()
+            require_output(options["out"], TABLE_SUFFIXES, inputs)
         if saved and kind not in (None, saved.policy.kind):
             raise InputError(
                 f"the saved policy is {saved.policy.kind}, not {kind}. "
@@ -204,13 +211,18 @@ def plan(
             covariates=names,
             **options,
         )
+        require_plan_or_nothing(
+            options["out"],
+            [options["user_header"], *(each.get("user_header") for each in rounds)],
+            [*options["carry"], *(name for each in rounds for name in each.get("carried", []))],
+            options["state"] if machines.leads and not saved else None,
+        )
         clock.lap("load")
         week = weekly.run(job, saved, machines, clock)
     if week is None:
         return Result("The fit is done. Process 0 writes the plan.", {})
-    problem = week.report_error
-    warnings = [f"the plan was written, but no report: {problem}"] if problem else []
-    return Result(summary(week), facts(week), warnings, 0 if week.passed else GATE_FAILED)
+    with having("The plan was written"):
+        return Result(summary(week), facts(week), status=0 if week.passed else GATE_FAILED)
 
 
 def _covariates(text: str) -> dict[str, bool]:

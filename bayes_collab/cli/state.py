@@ -38,7 +38,7 @@ def _as_text(facts: Keywords) -> str:
         f"{facts['calls']:,} calls to {facts['users']:,} users count, and {facts['answered']:,} "
         f"were answered. It holds {len(facts['exports']):,} export(s){dates}.",
         f"Calls held only as undated counts: {facts['undated_balance']:,}.",
-        f"People on the do-not-call list: {facts['do_not_call']:,}.",
+        f"Ids and numbers on the do-not-call list: {facts['do_not_call']:,}.",
         f"Plans kept: {facts['plans']:,}.",
     ]
     if facts["exports"]:

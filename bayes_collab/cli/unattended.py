@@ -4,7 +4,7 @@ import json
 import math
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from functools import wraps
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ import click
 
 from bayes_collab.cli.config_file import use_config
 from bayes_collab.cli.options import FILE
-from bayes_collab.errors import InputError, Notice, notify
+from bayes_collab.errors import InputError, Notice
 from bayes_collab.progress import shown
 
 _QUIET, _INNER = "bayes_collab.quiet", "bayes_collab.inner"
@@ -24,7 +24,6 @@ class Result(NamedTuple):
 
     text: str
     data: Mapping[str, object]  # may hold paths, dates, NumPy values and frames without an index
-    warnings: Sequence[str] = ()
     status: int = 0
     error: str = ""  # why the command stopped, if it has results to show all the same
 
@@ -51,8 +50,6 @@ def unattended(command: Callable[..., Result]) -> Callable[..., Result]:
         with _noticing() as notices:
             with nullcontext() if quiet else shown(as_bars=shows_bars()):
                 result = command(*args, **options)
-            for warning in result.warnings:
-                notify(warning)
             if as_json:
                 head = {"command": context.command.name, "status": result.status}
                 whole = {**head, **result.data, "warnings": notices}

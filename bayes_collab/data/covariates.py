@@ -113,6 +113,17 @@ def updated(table: pd.DataFrame | None, newer: pd.DataFrame) -> pd.DataFrame:
     return _within_limits(pd.DataFrame(columns, users))
 
 
+def only(table: pd.DataFrame, is_kept: np.ndarray) -> pd.DataFrame:
+    """These rows. A level that only the others had goes with them, since it tells of them."""
+    if is_kept.all():
+        return table
+    table = table[is_kept]
+    coded = table.select_dtypes("category").items()
+    return pd.DataFrame(
+        dict(table.items()) | {k: x.cat.remove_unused_categories() for k, x in coded}
+    )
+
+
 def require_same_spelling(described: pd.Index, logged: pd.Index) -> None:
     """Raise InputError if a user would miss their covariates by a spelling, as 2 does "2"."""
     lacking = logged[located(described, logged) < 0]

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bayes_collab.errors import InputError
+from bayes_collab.errors import InputError, is_out_of_memory
 
 _LARGEST_HELD = 2**22  # bytes
 
@@ -25,6 +25,8 @@ def opened(content: pa.Buffer, coded: Sequence[str] | None = None) -> Iterator[p
             page_checksum_verification=True,
         )
     except (OSError, pa.ArrowInvalid) as error:
+        if is_out_of_memory(error):
+            raise
         raise InputError(
             f"the saved state is damaged ({error}). Restore it from a backup, or rebuild it from "
             "the exports in a new folder"

@@ -4,7 +4,7 @@ import glob
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -35,19 +35,30 @@ def replacing(path: str | os.PathLike[str], *, private: bool = False) -> Iterato
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
-    _sync_folder(target.parent)
+    except BaseException:
+        remove([draft])
+        raise
+    sync_folder(target.parent)
 
 
-def discard_drafts(path: Path) -> None:
+def drafts(path: Path) -> list[Path]:
     """What killed writers of `path` left behind, which may hold users who are forgotten later."""
     target = path.resolve()
-    for draft in target.parent.glob(f".{glob.escape(target.name[:50])}.*.part"):
-        draft.unlink()
+    return list(target.parent.glob(f".{glob.escape(target.name[:50])}.*.part"))
 
 
-def _sync_folder(folder: Path) -> None:
+def remove(paths: Iterable[Path]) -> list[Path]:
+    """Returns those that stay. Windows, for one, cannot remove a file that is open or mapped."""
+    left = []
+    for path in paths:
+        try:
+            path.unlink(missing_ok=True)
+        except OSError:
+            left.append(path)
+    return left
+
+
+def sync_folder(folder: Path) -> None:
     """Make the rename survive a power cut, where the system can."""
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)

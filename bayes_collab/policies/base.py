@@ -9,10 +9,13 @@ import numpy as np
 import pandas as pd
 
 from bayes_collab.data.counts import Counts
-from bayes_collab.data.covariates import checked, updated
+from bayes_collab.data.covariates import checked, only, updated
 from bayes_collab.data.history import CallHistory
-from bayes_collab.data.ids import Id, as_distinct_ids, as_ids, positions
+from bayes_collab.data.history.newest import newest_call
+from bayes_collab.data.history.users import find
+from bayes_collab.data.ids import Id, as_distinct_ids, as_ids, located, positions
 from bayes_collab.data.recent import RECENT_CALLS
+from bayes_collab.data.strangers import notify_of_strangers
 from bayes_collab.errors import InputError, require_whole
 from bayes_collab.policies.features import Features
 from bayes_collab.policies.planning.calendar import CalendarOptions
@@ -114,7 +117,9 @@ class BasePolicy(ABC):
             allowed: A boolean users x arms frame. Only a False forbids.
             capacity: The most users that an arm takes per attempt. Not for a calendar.
             start: A date, such as "2026-03-02". It puts the plan on the calendar, and the
-                arguments below need it.
+                arguments below need it. It cannot be before the day of the newest call. Slots
+                that open before that call, or before a `start` that has a time, are not used.
+            timezone: Such as "Europe/Paris". A slot is not used on a day whose clocks skip in it.
             schedule: The most attempts on each working day. By default, `attempts` days have one.
             budget: The most calls that the plan may expect to be dialled, over all users.
             lines: The most calls dialled in a slot of a day: one number, or one for each arm.
@@ -164,13 +169,22 @@ class BasePolicy(ABC):
         known = self._as_known(ids, "")
         if isinstance(allowed, pd.DataFrame):
             listed = as_distinct_ids(allowed.index, "user")
-            allowed = allowed.set_axis(self._as_known(listed, " in allowed"))
+            listed = self._as_known(listed, " in allowed")
+            allowed, strangers = allowed.set_axis(listed), listed[located(known, listed) < 0]
+            self.notify_of_unknown("allowed", strangers)
         arms, retired = self.counts.arms, self._retired
-        request = Request.of(known, arms, retired, attempts, allowed, capacity, **calendar)
+        newest = None if calendar.get("start") is None else newest_call(self._history)
+        request = Request.of(known, arms, retired, attempts, allowed, capacity, newest, **calendar)
         if request.calendar is not None:
             pickup = pickup_by_attempt(self._history.recent(RECENT_CALLS), request.calendar)
             request = replace(request, pickup_by_attempt=pickup)
         return replace(request, contexts=contexts, spellings=ids)
+
+    def notify_of_unknown(self, source: str, unplanned: pd.Index) -> None:
+        """Of rows of allowed slots for people outside the plan, who have no history either."""
+        ids = unplanned[find(unplanned, self.counts.users, self._history.rules) < 0]
+        consequence = "If one is mistyped, that person may be called in any slot"
+        notify_of_strangers(source, ids[~self._history.is_barred(ids)], consequence)
 
     def fit(self, request: Request) -> Scorer:
         """Fit and check whatever the policy estimates, unless there is nobody to plan for."""
@@ -237,7 +251,7 @@ class BasePolicy(ABC):
             return earlier
         self._require_takes_covariates()
         newer = checked(newer)
-        newer = newer[~self._history.is_barred(newer.index)]
+        newer = only(newer, ~self._history.is_barred(newer.index))
         newer = newer.set_axis(self._as_known(newer.index, " in covariates"))
         return updated(self._respelt(earlier), newer)
 
@@ -247,7 +261,7 @@ class BasePolicy(ABC):
             return None
         ids = self._history.known_as(table.index)
         is_kept = ~(ids.duplicated(keep="last") | self._history.is_barred(table.index))
-        return table.set_axis(ids)[is_kept]
+        return only(table.set_axis(ids), is_kept)
 
     def _require_takes_covariates(self) -> None:
         raise InputError(f"{type(self).__name__} takes no covariates")

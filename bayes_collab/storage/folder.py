@@ -1,7 +1,8 @@
 """The state folder: files that never change, a manifest that names them, and the writer's lock.
 
 A commit writes its new files and then replaces the manifest in one rename. Until that rename the
-folder holds the old state, and after it the new one.
+folder holds the old state, and after it the new one. The very first manifest waits under another
+name while its files are written, which tells a crash in that save from a manifest that was lost.
 """
 
 import hashlib
@@ -21,13 +22,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
 
-from bayes_collab.errors import InputError
-from bayes_collab.io.atomic import discard_drafts, replacing
+from bayes_collab.errors import InputError, is_out_of_memory, notify
+from bayes_collab.io.atomic import drafts, remove, replacing, sync_folder
 
 VERSION = 2
 FORMAT = "bayes-collab state"
 MANIFEST = "manifest.json"
 OLD_STATE = "state.zip"  # format 1
+_FIRST = "first-manifest.json"
 _FILES = "files"
 _LOCK = "state.lock"
 _HASHED_BYTES = 2**30  # of Parquet files on each reading, so that it does not slow as they grow
@@ -58,6 +60,7 @@ def locked(folder: Folder) -> Iterator[None]:
     path = Path(folder)
     if path.exists() and not path.is_dir():
         raise InputError(f"cannot keep state in {folder}: it is a file, not a folder")
+    commit_id(path)  # which refuses a damaged folder before the lock can touch it
     made = [each for each in (path, *path.parents) if not each.exists()]
     path.mkdir(0o700, parents=True, exist_ok=True)
     with ExitStack() as stack:
@@ -70,7 +73,7 @@ def locked(folder: Folder) -> Iterator[None]:
         try:
             yield
         finally:
-            if commit_id(path) is None:  # a first run that fails leaves nothing behind
+            if _head(path) is None:  # a first run that fails leaves nothing behind
                 for leftover in (path / _FILES, path / _LOCK, *made):
                     with suppress(OSError):
                         leftover.rmdir() if leftover.is_dir() else leftover.unlink()
@@ -78,10 +81,15 @@ def locked(folder: Folder) -> Iterator[None]:
 
 def commit_id(folder: Folder) -> str | None:
     """What the folder holds now, in either format, or None if it holds no state."""
-    for path in (Path(folder, MANIFEST), Path(folder, OLD_STATE)):
-        if os.path.lexists(path):
-            return _sha256(path)
-    return None
+    # In this order, so that a first save that ends meanwhile is not taken for damage.
+    has_lost_files = bool(_stored(Path(folder))) and not Path(folder, _FIRST).exists()
+    if (head := _head(Path(folder))) is None and has_lost_files:
+        raise InputError(
+            f"{folder} holds a state's files, but its {MANIFEST} is missing. Restore the state "
+            "from a backup, or rebuild it from the exports in a new folder and forget again those "
+            "who had opted out"
+        )
+    return None if head is None else _sha256(head)
 
 
 def read(folder: Folder) -> Commit:
@@ -129,19 +137,32 @@ def write(folder: Folder, record: Record, files: Files, earlier: Commit | None =
     manifest = {"format": FORMAT, "version": VERSION, "state": record, "files": digests}
     manifest["replaces"] = _sha256(old) if old.exists() else None
     text = json.dumps(manifest | {"sha256": _checksum(manifest)}, allow_nan=False).encode()
-    is_undisturbed = earlier is not None and earlier.id == commit_id(path)
+    held = commit_id(path)
+    is_undisturbed = earlier is not None and earlier.id == held
     _make_private(path)
     _clear_garbage(path)
     try:
+        if held is None:
+            with replacing(path / _FIRST, private=True) as file:
+                file.write(text)
         for name, digest in digests.items():
             target = _path(path, name, digest)
             if not (target.exists() and (is_undisturbed or _sha256(target) == digest)):
                 with replacing(target, private=True) as file:
                     file.write(files[name])
-        with replacing(path / MANIFEST, private=True) as file:
-            file.write(text)
+        if held is None:
+            (path / _FIRST).replace(path / MANIFEST)
+            sync_folder(path)
+        else:
+            with replacing(path / MANIFEST, private=True) as file:
+                file.write(text)
     finally:
-        _clear_garbage(path)
+        left = _clear_garbage(path)
+    if left:
+        notify(
+            f"the state was saved, but {len(left)} file(s) that it replaced could not be removed, "
+            f"such as {left[0]}. They may hold people who were forgotten. The next save tries again"
+        )
     return Commit(hashlib.sha256(text).hexdigest(), record, files, digests)
 
 
@@ -149,9 +170,9 @@ def write(folder: Folder, record: Record, files: Files, earlier: Commit | None =
 def blaming_damage(path: Folder) -> Iterator[None]:
     try:
         yield
-    except (MemoryError, PermissionError, InputError):
-        raise
     except Exception as error:  # JSON, zipfile, Arrow and NumPy raise a dozen kinds on bad bytes
+        if isinstance(error, PermissionError | InputError) or is_out_of_memory(error):
+            raise
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise InputError(
             f"{path} is damaged ({cause}). Restore the state from a backup, or rebuild it from "
@@ -168,6 +189,14 @@ def as_npz(arrays: Mapping[str, Any]) -> pa.Buffer:
 def from_npz(content: pa.Buffer) -> dict[str, np.ndarray]:
     with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
         return dict(arrays)
+
+
+def _head(folder: Path) -> Path | None:
+    return next(filter(os.path.lexists, (folder / MANIFEST, folder / OLD_STATE)), None)
+
+
+def _stored(folder: Path) -> list[Path]:
+    return [path for path in (folder / _FILES).glob("*") if _OURS.fullmatch(path.name)]
 
 
 def _path(folder: Folder, name: str, digest: str) -> Path:
@@ -211,28 +240,25 @@ def _checksum(manifest: Record) -> str:
 def _make_private(folder: Path) -> None:
     """The folder itself is left as it is if it holds anything else."""
     (folder / _FILES).mkdir(0o700, exist_ok=True)
-    ours = [folder / name for name in (MANIFEST, OLD_STATE, _LOCK, _FILES)]
+    ours = [folder / name for name in (MANIFEST, OLD_STATE, _FIRST, _LOCK, _FILES)]
     is_all_ours = all(each in ours or _OURS.fullmatch(each.name) for each in folder.iterdir())
-    for path in (*ours, *(folder / _FILES).iterdir(), *[folder] * is_all_ours):
-        if path in (folder, *ours) or _OURS.fullmatch(path.name):
-            with suppress(OSError):  # it may be absent, or on a file system with no modes
-                path.chmod(0o700 if path.is_dir() else 0o600)
+    for path in (*ours, *_stored(folder), *[folder] * is_all_ours):
+        with suppress(OSError):  # it may be absent, or on a file system with no modes
+            path.chmod(0o700 if path.is_dir() else 0o600)
 
 
-def _clear_garbage(folder: Path) -> None:
-    """Remove what the manifest does not name: replaced files, and those of killed runs."""
+def _clear_garbage(folder: Path) -> list[Path]:
+    """Remove replaced files, and those of killed runs. Returns any that could not be removed."""
     kept, replaced = set(), None
     if (folder / MANIFEST).exists():
         try:
             manifest = json.loads((folder / MANIFEST).read_bytes())
             kept = {_path(folder, *entry) for entry in manifest["files"].items()}
             replaced = manifest["replaces"]
-        except (ValueError, LookupError, TypeError, AttributeError):
-            return  # its files may be all that is left of a damaged state
-    for path in (folder / _FILES).iterdir():
-        if path not in kept and _OURS.fullmatch(path.name):
-            path.unlink()
+        except (OSError, ValueError, LookupError, TypeError, AttributeError):
+            return []  # its files may be all that is left of a damaged state
+    garbage = [path for path in _stored(folder) if path not in kept]
     if replaced and (old := folder / OLD_STATE).exists() and _sha256(old) == replaced:
-        old.unlink()
-    for name in (MANIFEST, OLD_STATE):
-        discard_drafts(folder / name)
+        garbage.append(old)
+    garbage += [draft for name in (MANIFEST, OLD_STATE, _FIRST) for draft in drafts(folder / name)]
+    return remove(garbage) or remove([folder / _FIRST])  # last, as it vouches for the others

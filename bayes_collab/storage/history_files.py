@@ -130,11 +130,20 @@ def without_users(content: pa.Buffer, is_erased: Callable[[pd.Index], np.ndarray
         if not len(erased := users.filter(is_erased(pd.Index(users.to_pandas().astype(TEXT))))):
             return content
         kept = (
-            rows.filter(pc.invert(pc.is_in(rows["user"], erased)))
+            _recoded(rows.filter(pc.invert(pc.is_in(rows["user"], erased))))
             for rows in map(file.read_row_group, groups)
         )
         rewritten = _written(file.schema_arrow, kept, file.metadata.num_rows)
     return spilled(rewritten)
+
+
+def _recoded(rows: pa.Table) -> pa.Table:
+    """Parquet keeps a category's every level, even one that no row has any longer."""
+    columns = (
+        x.cast(x.type.value_type).dictionary_encode() if pa.types.is_dictionary(x.type) else x
+        for x in rows.columns
+    )
+    return pa.table(list(columns), rows.column_names).cast(rows.schema)
 
 
 def _written(schema: pa.Schema, groups: Iterable[pa.Table], rows: int) -> pa.Buffer:

@@ -22,8 +22,8 @@ from bayes_collab.errors import InputError
 from bayes_collab.policies.registry import POLICIES
 from bayes_collab.policies.savable import SavablePolicy, Snapshot
 from bayes_collab.progress import stage
+from bayes_collab.storage import aliases, history_files, pilot_columns
 from bayes_collab.storage import folder as folders
-from bayes_collab.storage import history_files
 from bayes_collab.storage.folder import Commit, Files, Folder, Record, as_npz, from_npz
 from bayes_collab.storage.history_files import as_parquet, from_parquet
 from bayes_collab.storage.migrations import format_1
@@ -69,6 +69,11 @@ class Programme:
         if frame is not None:
             table = pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
             self.tables[f"{name}.parquet"] = as_parquet(table)
+
+    def carried(self) -> pd.DataFrame | None:
+        """The roster's columns that the latest plan's file repeats, indexed by user."""
+        table = self.table("carried")
+        return None if table is None else table.set_index("user")
 
     def drop_posterior(self) -> None:
         self.files = {k: v for k, v in self.files.items() if not k.startswith(_POSTERIOR)}
@@ -150,6 +155,8 @@ def save(policy: SavablePolicy, folder: Folder, *, overwrite: bool = False) -> N
     state = State(policy)
     if policy in _saved:
         earlier, position = _saved[policy]
+        if earlier.erased is not policy.history.do_not_call:
+            aliases.forget(policy, pd.Index([]), aliases.aliases_in([earlier.programme.carried()]))
         state = replace(earlier, policy=policy, programme=copy(earlier.programme))
         if position != _position(policy):
             state.programme.checkpoint = None
@@ -186,6 +193,7 @@ def read_state(folder: Folder, model: "OwnModel" = None) -> State:
 def write_state(folder: Folder, state: State) -> None:
     """Commit. The caller holds the folder's lock."""
     state.erase_forgotten()
+    pilot_columns.keep_named(state)
     programme, snapshot = state.programme, state.policy.snapshot()
     if (posterior := state.policy.posterior) is not None:
         programme.drop_posterior()

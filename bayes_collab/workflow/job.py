@@ -44,7 +44,7 @@ class Job:
 
     `settings` are keywords for the policy of this `kind`, and `reading` for `read_log`. Both go on
     top of those that the state has. `calendar` has those keywords of `choose` that were given, as
-    JSON values, but with `lines` as they were typed.
+    JSON values, but with `lines` as they were typed, and a `start` that may be a weekday.
     """
 
     logs: Sequence[str]
@@ -65,7 +65,7 @@ class Job:
     carry: Sequence[str] = ()
     user_header: str | None = None
     no_limits: bool = False
-    absent_weeks: int = 0
+    absent_weeks: int | None = None
     control: float | None = None
     control_slots: Sequence[str] = ()
     by: Sequence[str] = ()
@@ -79,7 +79,7 @@ class Job:
     def __post_init__(self) -> None:
         if self.attempts is not None:
             require_whole("--attempts", self.attempts, 1, MAX_ATTEMPTS)
-        require_whole("--absent-weeks", self.absent_weeks, 0)
+        require_whole("--absent-weeks", self.absent_weeks or 0, 0)
         if self.control:
             require_number("--control, a share,", self.control, LOWEST_SHARE, HIGHEST_SHARE)
             if self.state is None:

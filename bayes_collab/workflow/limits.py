@@ -1,4 +1,4 @@
-"""The week's limits: whom to plan for, how often, in which slots, and how many at once."""
+"""A plan's limits: whom to plan for, how often, in which slots, and how many at once."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from bayes_collab.data.ids import Id, as_ids, located
-from bayes_collab.data.people import match_people
-from bayes_collab.errors import InputError
+from bayes_collab.data.ids import TEXT, Id, as_ids, located
+from bayes_collab.data.people import dial_form, match_people
+from bayes_collab.errors import InputError, notify
 from bayes_collab.io.roster import read_allowed, read_capacity, read_roster, read_roster_columns
+from bayes_collab.io.small_table import role_columns
 from bayes_collab.policies.planning.request import Request
 from bayes_collab.policies.savable import SavablePolicy
 from bayes_collab.storage.folder import Record
@@ -17,6 +18,8 @@ from bayes_collab.storage.state import Programme
 from bayes_collab.workflow.job import Job
 from bayes_collab.workflow.observing import Observed
 
+_ABSENT_WEEKS = 8
+_PLAIN = ("attempts", "capacity", "calendar", "user_header", "absent_weeks", "roster_date")
 _ARM = "arm "  # before each arm's name in the kept table, so that none can be taken for `user`
 
 
@@ -31,6 +34,8 @@ class Limits:
     calendar: Record = field(default_factory=dict)  # keywords of `choose`
     carried: pd.DataFrame | None = None  # the roster's columns that the plan's file repeats
     user_header: str = "user"
+    absent_weeks: int = _ABSENT_WEEKS
+    roster_date: str | None = None  # when it was last given
 
     @classmethod
     def kept_by(cls, programme: Programme) -> "Limits":
@@ -41,12 +46,8 @@ class Limits:
         if allowed is not None:
             allowed = allowed.set_index("user").rename(columns=lambda arm: arm.removeprefix(_ARM))
         users = None if roster is None else as_ids(roster["user"], "user")
-        latest, carried = programme.rounds[-1], programme.table("carried")
-        carried = None if carried is None else carried.set_index("user")
-        calendar, header = latest.get("calendar", {}), latest.get("user_header", "user")
-        return cls(
-            latest["attempts"], users, allowed, latest["capacity"], calendar, carried, header
-        )
+        plain = {name: value for name, value in programme.rounds[-1].items() if name in _PLAIN}
+        return cls(roster=users, allowed=allowed, carried=programme.carried(), **plain)
 
     def keep_in(self, programme: Programme) -> Record:
         """Keep the tables, and return the rest for the round's record."""
@@ -57,9 +58,8 @@ class Limits:
         programme.set_table("roster", roster)
         programme.set_table("allowed", allowed)
         programme.set_table("carried", None if self.carried is None else self.carried.reset_index())
-        names = ("attempts", "capacity", "calendar", "user_header")
         carried = [] if self.carried is None else list(self.carried)
-        return {name: getattr(self, name) for name in names} | {"carried": carried}
+        return {name: getattr(self, name) for name in _PLAIN} | {"carried": carried}
 
     @property
     def names(self) -> list[str]:
@@ -71,8 +71,16 @@ class Limits:
             "--capacity": bool(self.capacity),
             "--carry": self.carried is not None,
             "--user-header": self.user_header != "user",
+            "--absent-weeks": self.absent_weeks != _ABSENT_WEEKS,
         }
-        return [flag for flag, is_set in are_set.items() if is_set] + flags_of(self.calendar)
+        return [flag for flag, is_set in are_set.items() if is_set] + _flags_of(self.calendar)
+
+    def kept_flags(self, job: Job) -> list[str]:
+        """The flags of those that are set, and that this job does not give."""
+        options = ("attempts", "roster", "allowed", "capacity", "carry", "user_header")
+        given = [*(name for name in options if getattr(job, name)), *job.calendar]
+        given += ["absent_weeks"] * (job.absent_weeks is not None)
+        return [flag for flag in self.names if flag not in _flags_of(given)]
 
     def equals(self, other: "Limits") -> bool:
         """Whether they ask for the same calls, however the file is to be laid out."""
@@ -83,15 +91,15 @@ class Limits:
         )
 
 
-def flags_of(keywords: Iterable[str]) -> list[str]:
+def _flags_of(keywords: Iterable[str]) -> list[str]:
     singular = {"rest_days": "rest_day", "holidays": "holiday", "slot_times": "slot_time"}
     return [f"--{singular.get(name, name).replace('_', '-')}" for name in keywords]
 
 
-def limits_for(job: Job, observed: Observed, earlier: Limits, is_new_week: bool) -> Limits:
-    """This run's limits. Until a new week begins, those that it leaves out stay as they were."""
+def limits_for(job: Job, observed: Observed, earlier: Limits) -> Limits:
+    """This run's limits. Those that it leaves out stay as they were."""
     policy, programme = observed.state.policy, observed.state.programme
-    history, kept = policy.history, Limits() if is_new_week or job.no_limits else earlier
+    history, kept = policy.history, Limits() if job.no_limits else earlier
     _require_known_limits(job, observed)
     roster, allowed, carried = kept.roster, kept.allowed, kept.carried
     reading: Record = {"user": programme.reading.get("user"), "rules": history.rules}
@@ -105,6 +113,8 @@ def limits_for(job: Job, observed: Observed, earlier: Limits, is_new_week: bool)
         raise InputError("--carry needs --roster, whose columns it copies into the plan")
     if job.allowed:
         allowed = read_allowed(job.allowed, arms=policy.counts.arms, rules=history.rules)
+        if not len(allowed):
+            notify(f"{job.allowed} has no rows, so everyone may be called in any slot")
         allowed = allowed[~history.is_barred(allowed.index)]
     stale = {
         "--allowed": kept.allowed is not None and not job.allowed,
@@ -114,17 +124,28 @@ def limits_for(job: Job, observed: Observed, earlier: Limits, is_new_week: bool)
     for flag in (flag for flag, is_kept in stale.items() if is_kept):
         if not set(policy.arms) <= set(programme.rounds[-1]["arms"]):
             raise InputError(
-                f"this week's {flag} was given for other arms. Give it again, or give --no-limits"
+                f"the kept {flag} was given for other arms. Give it again, or give --no-limits"
             )
     arms, calendar = [str(arm) for arm in policy.arms], kept.calendar | dict(job.calendar)
     capacity = dict[Id, int](read_capacity(job.capacity, arms=arms).items()) or kept.capacity
+    if (timing := observed.timing).start:
+        calendar["start"] = str(timing.start)
     if "lines" in job.calendar:
         calendar["lines"] = read_capacity(job.calendar["lines"], arms=arms)
     if job.attempts and "schedule" not in job.calendar:
         calendar.pop("schedule", None)
     attempts = job.attempts or (1 if "schedule" in calendar else kept.attempts)
     header = job.user_header or kept.user_header
-    return Limits(attempts, roster, allowed, capacity, calendar, carried, header)
+    weeks = kept.absent_weeks if job.absent_weeks is None else job.absent_weeks
+    dated = str(timing.now.date()) if job.roster else kept.roster_date
+    limits = Limits(attempts, roster, allowed, capacity, calendar, carried, header, weeks, dated)
+    if timing.is_running and not limits.equals(earlier):
+        notify(
+            "the running plan keeps its roster and limits, though this run gave others. To plan "
+            "again with them, give them without --forget or --readmit"
+        )
+        return earlier
+    return limits
 
 
 def _require_known_limits(job: Job, observed: Observed) -> None:
@@ -138,8 +159,13 @@ def _require_known_limits(job: Job, observed: Observed) -> None:
         )
 
 
-def request_for(job: Job, policy: SavablePolicy, limits: Limits, is_absent: np.ndarray) -> Request:
-    """For those on the roster or, without one, for the history's users who are not absent."""
+def request_for(
+    job: Job, policy: SavablePolicy, limits: Limits, is_absent: np.ndarray, clock: Record
+) -> Request:
+    """For those on the roster or, without one, for the history's users who are not absent.
+
+    `clock` has any further keywords for the calendar.
+    """
     known, rules = policy.counts.users, policy.history.rules
     users = asked = known[~is_absent] if is_absent.any() else known
     if limits.roster is not None:
@@ -155,6 +181,8 @@ def request_for(job: Job, policy: SavablePolicy, limits: Limits, is_absent: np.n
         if job.allowed and len(users) and (found < 0).all():
             first = limits.allowed.index[0]
             raise InputError(f"{source}: none of its users, such as {first!r}, is in the plan")
+        if job.allowed:
+            policy.notify_of_unknown(source, limits.allowed.index[found < 0])
         allowed = limits.allowed[found >= 0].set_axis(users[found[found >= 0]])
         # Rules that came later may have made two of its rows one person, whom both then bind.
         allowed = allowed if allowed.index.is_unique else allowed.groupby(level=0).all()
@@ -162,7 +190,14 @@ def request_for(job: Job, policy: SavablePolicy, limits: Limits, is_absent: np.n
         is_first = ~users.duplicated()
         users, asked = users[is_first], asked[is_first]
     options = {"allowed": allowed, "capacity": limits.capacity or None, **limits.calendar}
-    request = policy.request(users, attempts=limits.attempts, **options)
+    try:
+        request = policy.request(users, attempts=limits.attempts, **options | clock)
+    except InputError as error:
+        if kept := ", ".join(limits.kept_flags(job)):
+            raise InputError(
+                f"{error}. The last plan's {kept} still hold, until given again or --no-limits"
+            ) from None
+        raise
     return replace(request, spellings=asked)  # the dialler gets each number as the roster gives it
 
 
@@ -171,6 +206,7 @@ def for_dialler(plan: pd.DataFrame, limits: Limits) -> pd.DataFrame:
     if limits.carried is None:
         return plan
     rows = located(limits.carried.index, pd.Index(plan["user"]))
-    return plan.assign(
-        **{name: x.array.take(rows, allow_fill=True) for name, x in limits.carried.items()}
-    )
+    columns = dict(limits.carried.items())
+    for name in (name for name in columns if role_columns([name], "user")):  # numbers to dial
+        columns[name] = dial_form(columns[name].fillna("")).to_pandas().astype(TEXT)
+    return plan.assign(**{k: x.array.take(rows, allow_fill=True) for k, x in columns.items()})

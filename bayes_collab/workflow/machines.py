@@ -57,7 +57,7 @@ class Machines:
         self.group.join()
         try:
             yield
-        except (InputError, OSError):
+        except Exception:
             if not self.has_compared:
                 all_agree([])
             raise

@@ -7,16 +7,16 @@ import numpy as np
 import pandas as pd
 
 from bayes_collab.data.counts import Counts
-from bayes_collab.data.ids import as_ids, joined
-from bayes_collab.data.people import match_people
 from bayes_collab.errors import InputError
 from bayes_collab.io.cells import plain
-from bayes_collab.io.roster import numbers_if_all, read_roster, read_roster_columns, without_gaps
+from bayes_collab.io.roster import numbers_if_all, read_roster_columns, without_gaps
 from bayes_collab.policies.registry import POLICIES
 from bayes_collab.policies.savable import SavablePolicy
 from bayes_collab.storage.state import State
+from bayes_collab.workflow.forgetting import Departures, forget_leavers, readmitted
 from bayes_collab.workflow.importing import Imported
 from bayes_collab.workflow.job import Job
+from bayes_collab.workflow.timing import Timing, timing_for
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,9 @@ class Observed:
     state: State
     is_same_round: bool  # nothing is new since the latest plan, so this one takes its place
     is_unchanged: bool  # nor has any count or setting, though people may have been forgotten
-    forgotten: int = 0  # how many of those named had calls,
-    unknown: int = 0  # and how many had none
+    timing: Timing
+    departures: Departures
+    readmitted: int
 
 
 def observe(job: Job, saved: State | None, imported: Imported) -> Observed:
@@ -33,6 +34,8 @@ def observe(job: Job, saved: State | None, imported: Imported) -> Observed:
     history, before = imported.history, saved and _settings(saved)
     state = saved or State(POLICIES[job.kind].load()(history.counts.arms))
     policy, programme = state.policy, state.programme
+    latest = programme.rounds[-1] if programme.rounds else {}
+    timing, returning = timing_for(job, latest, imported), readmitted(job, saved)
     tables = zip_longest(policy.counts.tables, history.counts.tables)
     has_same_data = all(np.array_equal(*both) for both in tables)
     policy.observe(history)
@@ -40,24 +43,21 @@ def observe(job: Job, saved: State | None, imported: Imported) -> Observed:
     job.arms.apply(policy)
     policy.retire_arms([arm for arm in imported.old_slots if arm not in job.arms.offered])
     programme.reading = imported.remembered
-    has_same_data &= not _update_covariates(job, state)
+    has_same_data &= not _update_covariates(job, state) or timing.is_running
     is_same_round = programme.checkpoint is not None and not imported.has_new_calls
-    if programme.rounds and (end := programme.rounds[-1].get("end")):  # its export may be late
-        is_same_round &= job.calendar.get("start", end) <= end
+    if timing.start and latest.get("start"):  # that plan may have been dialled, and its export late
+        is_same_round &= str(timing.start) <= latest["start"]
     is_unchanged = has_same_data and before == _settings(state)
     is_unchanged &= job.seed in (None, programme.seed)
-    is_unchanged &= not any(latest.get("is_outdated") for latest in programme.rounds[-1:])
+    is_unchanged &= not latest.get("is_outdated")
 
-    leaving = _leaving(job, imported)
-    users, is_listed = len(history.counts.users), history.is_barred(leaving)
-    policy.forget(leaving)
-    forgotten = users - len(history.counts.users)
+    departures = forget_leavers(job, state)
     state.erase_forgotten()
     if programme.checkpoint is not None and not policy.checkpoint().arrays:
         # The policy has dropped its chains, as holding forgotten users or another model's sites.
         programme.checkpoint = programme.checkpoint._replace(arrays={})
-    unknown = max(0, int((~is_listed).sum()) - forgotten)
-    return Observed(state, is_same_round, is_same_round and is_unchanged, forgotten, unknown)
+    is_unchanged &= is_same_round
+    return Observed(state, is_same_round, is_unchanged, timing, departures, returning)
 
 
 def start_round(job: Job, observed: Observed) -> None:
@@ -115,15 +115,3 @@ def _update_covariates(job: Job, state: State) -> bool:
 def _settings(state: State) -> list[object]:
     """Whatever a plan depends on, other than the calls and the week's limits."""
     return [state.policy.settings(), state.policy.arms]
-
-
-def _leaving(job: Job, imported: Imported) -> pd.Index:
-    rules = imported.history.rules
-    named = as_ids([user.strip() for user in job.forget], "user")
-    if job.forget_list:
-        named = joined(named, read_roster(job.forget_list, user=imported.options.user, rules=rules))
-    if len(named) and job.readmit:
-        returning = [user.strip() for user in job.readmit]
-        if (is_both := match_people(named, returning, rules) >= 0).any():
-            raise InputError(f"user {named[is_both][0]!r} cannot be both forgotten and readmitted")
-    return named.unique()

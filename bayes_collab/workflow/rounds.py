@@ -1,25 +1,29 @@
 """A round of the weekly job: what is asked of it, its plan, and the record that the state keeps."""
 
+import os
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bayes_collab.data.history.newest import newest_call
 from bayes_collab.evaluation.pilots.control import both_groups, control_plan, groups_of
 from bayes_collab.policies.planning.forecast import forecast
 from bayes_collab.policies.planning.request import Request
 from bayes_collab.policies.planning.scores import Scorer
 from bayes_collab.policies.savable import SavablePolicy
 from bayes_collab.storage.folder import Record
-from bayes_collab.storage.state import Programme, State
+from bayes_collab.storage.state import State
 from bayes_collab.workflow import outcomes
 from bayes_collab.workflow.job import Job
 from bayes_collab.workflow.limits import Limits, limits_for, request_for
 from bayes_collab.workflow.observing import Observed
 from bayes_collab.workflow.pilot import Pilot, control_share, pilot_for
-from bayes_collab.workflow.rosters import roster_columns
+from bayes_collab.workflow.rosters import named_columns
 
 _CONTROL_STREAM = 0xC0118
 _SIMPLE_RULE = "it comes from past rates by a simple rule, and not from a checked model"
@@ -52,30 +56,44 @@ class Round(NamedTuple):
     is_kept: bool = False  # it is the latest one still, and was not made again
 
 
-def task_for(job: Job, observed: Observed, is_new_week: bool) -> Task:
+def task_for(job: Job, observed: Observed) -> Task:
     """Raises InputError if no plan can meet the limits, in either group."""
     state, rounds = observed.state, observed.state.programme.rounds
     position = max(0, len(rounds) - observed.is_same_round)
     history, earlier = state.policy.history, Limits.kept_by(state.programme)
-    limits = limits_for(job, observed, earlier, is_new_week)
-    weeks = job.absent_weeks if limits.roster is None else 0
+    limits = limits_for(job, observed, earlier)
+    weeks = limits.absent_weeks if limits.roster is None else 0
     is_absent = outcomes.is_absent(history, rounds, weeks)
-    request = treated = request_for(job, state.policy, limits, is_absent)
-    is_control, control = np.zeros(len(request.users), bool), None
     share, pilot = control_share(job, state.programme), None
-    roster = job.roster if share or job.report or job.by else None
-    columns = roster_columns(state, roster, job.by, request.users)
-    if (known := state.policy.covariates) is not None and (share or job.report):
-        rest = known.drop(columns=list(columns), errors="ignore").reindex(request.users)
-        columns = pd.concat([columns, rest], axis=1)
+    may_stand = observed.is_unchanged and limits.equals(earlier) and bool(rounds)
+    may_stand = may_stand and share == (rounds[-1].get("pilot") or {}).get("share", 0)
+    clock = _clock(observed, may_stand)
+    request = treated = request_for(job, state.policy, limits, is_absent, clock)
+    is_control, control = np.zeros(len(request.users), bool), None
+    columns = named_columns(job, state, request.users)
     if share:
-        pilot = pilot_for(job, state, columns, position)
+        pilot = pilot_for(job, state, columns, position, limits)
         is_control = pilot.design.is_control(request.users)
         treated, control = groups_of(request, is_control, history)
     return Task(
         position, limits, earlier, request, treated, control, is_control, pilot, columns,
         int(is_absent.sum()), outcomes.last_day(history),
     )  # fmt: skip
+
+
+def _clock(observed: Observed, may_stand: bool) -> Record:
+    """The keywords that keep a new plan out of the past. One that stands may have begun."""
+    timing, state = observed.timing, observed.state
+    if timing.start is None:
+        return {}
+    start = np.datetime64(timing.start, "m")
+    newest = newest_call(state.policy.history)
+    last_day = start if newest is None else newest.astype("datetime64[D]")
+    if may_stand:
+        start = max(start, last_day)
+    elif timing.is_in_week and last_day <= start:  # an earlier start is refused
+        start = np.datetime64(timing.now)
+    return {"start": start, "timezone": state.programme.reading.get("timezone")}
 
 
 def kept_round(job: Job, observed: Observed, task: Task) -> Round | None:
@@ -97,7 +115,7 @@ def new_round(state: State, task: Task, scorer: Scorer | None) -> Round:
     plan = treated = policy.plan(task.treated, scorer)
     if task.pilot and task.control:
         rng = np.random.default_rng([state.programme.seed or 0, task.position, _CONTROL_STREAM])
-        control = control_plan(task.control, task.pilot.slots, policy.counts, rng)
+        control = control_plan(task.control, task.pilot.slots, policy.counts, rng, task.request)
         plan = both_groups(treated, control, task.is_control)
     # On a calendar that follows dated calls, `expected` is of an answer, whatever the goal.
     pickup = task.request.pickup_by_attempt
@@ -114,13 +132,19 @@ def new_round(state: State, task: Task, scorer: Scorer | None) -> Round:
     return Round(plan, record | task.pooling | _forecasts(policy, task.treated, treated, plan))
 
 
-def keep_round(programme: Programme, task: Task, round_: Round) -> None:
+def keep_round(job: Job, observed: Observed, task: Task, round_: Round) -> None:
+    programme = observed.state.programme
     record = round_.record | task.limits.keep_in(programme)
+    record["is_by_weekday"] = observed.timing.is_by_weekday
+    # From the state's folder, so that the two can be moved together.
+    with suppress(ValueError):  # Windows has no way from one drive to another
+        record["out"] = str(job.out.resolve())
+        record["out"] = os.path.relpath(record["out"], Path(job.state or "").resolve())
     programme.rounds = [*programme.rounds[: task.position], record]
     if not round_.is_kept:
         programme.set_table(f"plan-{task.position + 1}", round_.plan)
-        if task.pilot:
-            task.pilot.keep_in(programme)
+    if task.pilot:
+        task.pilot.keep_in(programme)
 
 
 def _forecasts(

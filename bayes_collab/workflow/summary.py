@@ -1,10 +1,13 @@
-"""What a run of the weekly job did, in a few lines that name no user."""
+"""What a run of the weekly job did, in a few lines that name no user, and its notices."""
+
+from datetime import date
 
 import numpy as np
 import pandas as pd
 
 from bayes_collab.data.ids import located
-from bayes_collab.workflow.limits import flags_of
+from bayes_collab.errors import notify
+from bayes_collab.policies.planning.calendar import Calendar
 from bayes_collab.workflow.reporting import forecast_in_words, review_in_words
 from bayes_collab.workflow.weekly import Week
 
@@ -30,7 +33,9 @@ def facts(week: Week) -> dict[str, object]:
         "left_out": read.left_out if read else {},
         "calls": counts.trials.sum(),
         "users": len(counts.users),
-        "forgotten": week.observed.forgotten,
+        "forgotten": week.observed.departures.forgotten,
+        "readmitted": week.observed.readmitted,
+        "roster_age_days": _roster_age(week),
         "planned_users": len(week.task.request.users),
         "absent": week.task.absent,
         "control_users": week.task.is_control.sum(),
@@ -50,28 +55,35 @@ def facts(week: Week) -> dict[str, object]:
 def _history(week: Week) -> list[str]:
     history, observed = week.policy.history, week.observed
     counts, lines = history.counts, [str(week.imported.summary or "")]
-    if observed.forgotten:
-        lines.append(f"Forgot the history of {observed.forgotten:,} user(s).")
-    if observed.unknown:
+    forgotten, uncalled = observed.departures
+    if forgotten:
+        lines.append(f"Forgot the history of {forgotten:,} user(s).")
+    if uncalled:
         lines.append(
-            f"No history was found for {observed.unknown:,} user(s) to forget. They are kept off "
+            f"No history was found for {uncalled:,} user(s) to forget. They are kept off "
             f"{'later plans' if week.job.state else 'this plan'} all the same."
+        )
+    if observed.readmitted:
+        lines.append(
+            f"Readmitted {observed.readmitted:,} user(s), as newcomers. Their rows in the roster "
+            "and the allowed slots were erased, so give those files, or their calls, again."
         )
     calls = f"{counts.trials.sum(dtype=np.int64):,} calls to {len(counts.users):,} users"
     if history.last_days is not None:
         undated = history.balance.trials.sum() + sum(s.contents.undated for s in history.segments)
         lines.append(f"Only the last {history.last_days:,} day(s) count.")
         if undated:
-            lines.append(f"That leaves out {undated:,} call(s) that are held without a date.")
+            notify(f"--last-days leaves out {undated:,} call(s) that are held without a date")
     if week.job.state:
         lines.append(f"The {'new ' * week.is_first}state in {week.job.state} counts {calls}.")
     if week.imported.old_slots:
-        lines.append(
-            f"Retired {len(week.imported.old_slots)} old slot(s). They keep the calls whose times "
+        notify(
+            f"retired {len(week.imported.old_slots)} old slot(s). They keep the calls whose times "
             "are not known, and every other call has moved to the new slots."
         )
     if week.round.is_kept:
-        lines.append("No call is new and nothing else has changed, so the latest plan stands.")
+        less = ", less those who were forgotten" * bool(forgotten or uncalled)
+        lines.append(f"No call is new, and the latest plan stands{less}.")
     elif observed.is_same_round:
         lines.append("No call is new, so the latest round was planned again.")
     return lines
@@ -82,6 +94,8 @@ def _verdict(week: Week) -> list[str]:
     if verdict is None or not len(week.round.plan):
         return []
     settings, lines = week.policy.settings(), [repr(verdict)]
+    if week.round.is_kept and not verdict.passed:  # a new fit warns by itself
+        notify("the latest plan rests on a fit that failed the convergence gate")
     if posterior is not None:
         lines.insert(0, f"Fitted {posterior.fit.method}.{_covariates(week)}")
     return lines if verdict.passed else [*lines, _FAILED.get(settings["gate"].on_fail, "")]
@@ -99,16 +113,23 @@ def _covariates(week: Week) -> str:
 
 
 def _limits(week: Week) -> list[str]:
-    job, now = week.job, week.task.limits.names
-    options = ("attempts", "roster", "allowed", "capacity", "carry", "user_header")
-    given = flags_of([*(name for name in options if getattr(job, name)), *job.calendar])
-    kept = [flag for flag in now if flag not in given]
-    dropped = [flag for flag in week.task.earlier_limits.names if flag not in [*now, *given]]
-    return [
-        f"Kept this week's {', '.join(kept)}." if kept else "",
-        f"The last plan had {', '.join(dropped)}, and this one has not." if dropped else "",
-        _pool(week),
-    ]
+    limits, earlier = week.task.limits, week.task.earlier_limits
+    kept, whose = limits.kept_flags(week.job), "this week's"
+    if not week.observed.is_same_round:
+        whose = "the last plan's"
+    if dropped := [flag for flag in earlier.kept_flags(week.job) if flag not in limits.names]:
+        notify(f"the last plan had {', '.join(dropped)}, and this one has not")
+    lines = [f"Kept {whose} {', '.join(kept)}." if kept else "", _pool(week)]
+    if "--roster" in kept:
+        when = f"{_roster_age(week)} day(s) old: it was given on {limits.roster_date}"
+        when = when if limits.roster_date else "of unknown age"
+        lines.append(f"The roster is {when}. Nobody who joined since is planned for.")
+    return lines
+
+
+def _roster_age(week: Week) -> int | None:
+    given = week.task.limits.roster_date
+    return (week.observed.timing.now.date() - date.fromisoformat(given)).days if given else None
 
 
 def _pool(week: Week) -> str:
@@ -126,7 +147,8 @@ def _people(week: Week) -> list[str]:
     if task.absent:
         lines.append(
             f"Left out {task.absent:,} user(s) who have been absent from the exports for "
-            f"{week.job.absent_weeks} week(s) or more. A --roster, or --absent-weeks 0, keeps them."
+            f"{task.limits.absent_weeks} week(s) or more. A --roster, or --absent-weeks 0, "
+            "keeps them."
         )
     if task.pilot:
         shares, slots = task.pilot.design.shares, task.pilot.slots
@@ -135,9 +157,9 @@ def _people(week: Week) -> list[str]:
             f"{', '.join(slots) or 'random slots'}. `bayes-collab impact` compares the groups."
         )
         if len(shares) > 1 and shares[-1] != shares[-2]:
-            lines.append(
-                f"Its share went from {shares[-2]:g} to {shares[-1]:g}. Those whom that has moved "
-                "are left out of the comparison from now on."
+            notify(
+                f"the control group's share went from {shares[-2]:g} to {shares[-1]:g}. Those "
+                "whom that has moved are left out of the comparison from now on."
             )
     return lines
 
@@ -145,13 +167,16 @@ def _people(week: Week) -> list[str]:
 def _plan(week: Week) -> list[str]:
     request, plan, record = week.task.request, week.round.plan, week.round.record
     if not (users := len(request.users)):
-        return ["There is nobody to plan for, so the plan is empty."]
+        notify("there is nobody to plan for, so the plan is empty")
+        return []
     spread = _first_attempts(week).reindex(week.policy.arms, fill_value=0)
     shown = spread if len(spread) <= _MOST_SLOTS_SHOWN else spread.nlargest(_MOST_SLOTS_SHOWN)
     label, digits = shown.index.str.len().max(), len(f"{shown.max():,}")
     what = f"{request.attempts} attempt(s) for each of {users:,} users"
     if request.calendar:
-        what = f"{len(plan):,} attempts for {users:,} users, {record['start']} to {record['end']}"
+        days = f"{request.calendar.dates[0]} to {record['end']}"
+        what = f"{len(plan):,} attempts for {users:,} users, {days}"
+        _notify_of_past(week, request.calendar)
     lines = [f"Planned {what}. First attempts:"]
     for arm, count in shown.items():
         bar = "#" * round(_BAR_WIDTH * count / shown.max())
@@ -159,6 +184,23 @@ def _plan(week: Week) -> list[str]:
     if others := len(spread) - len(shown):
         lines.append(f"  and {users - shown.sum():,} in {others} other slots")
     return [*lines, _strangers(week), *forecast_in_words(record)]
+
+
+def _notify_of_past(week: Week, calendar: Calendar) -> None:
+    timing = week.observed.timing
+    if week.round.is_kept or timing.start is None:
+        return
+    first_slot = calendar.opens[calendar.is_open.any(axis=0)].min()
+    if np.datetime64(timing.now) <= np.datetime64(timing.start, "m") + first_slot:
+        return
+    if timing.is_in_week:
+        notify(
+            f"the plan was to start on {timing.start}, and it is now {timing.now:%Y-%m-%d %H:%M}, "
+            "so only slots that are still to begin are used. If that is not the programme's time, "
+            "give --timezone"
+        )
+    elif week.job.state:
+        notify(f"the plan starts on {timing.start}, which is a week or more ago")
 
 
 def _first_attempts(week: Week) -> pd.Series:
@@ -169,6 +211,8 @@ def _first_attempts(week: Week) -> pd.Series:
 def _strangers(week: Week) -> str:
     """A roster whose ids are written differently from the logs' would otherwise pass unnoticed."""
     new = int((located(week.policy.counts.users, week.task.request.users) < 0).sum())
+    if len(week.policy.counts.users) and new == len(week.task.request.users):
+        notify("nobody in the plan has a history. Does the roster use other ids than the exports?")
     return f"{new:,} of them have no history." if new else ""
 
 

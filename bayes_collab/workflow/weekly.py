@@ -1,14 +1,13 @@
 """The weekly job: exports and a saved state in; a plan, the new state and a report out."""
 
 import time
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bayes_collab.errors import ConvergenceWarning, InputError
-from bayes_collab.io.atomic import discard_drafts
+from bayes_collab.errors import InputError, having, notify
+from bayes_collab.io.atomic import drafts, remove
 from bayes_collab.io.plan_file import write_plan
 from bayes_collab.policies.planning.request import Request
 from bayes_collab.policies.planning.scores import Scorer
@@ -82,7 +81,7 @@ def run(job: Job, saved: State | None, machines: Machines, clock: Stopwatch) -> 
 
     imported = import_exports(job, saved)
     observed = observe(job, saved, imported)
-    task = task_for(job, observed, is_new_week=imported.has_new_calls)
+    task = task_for(job, observed)
     state, kept = observed.state, kept_round(job, observed, task)
     last = review(state, task.position, task.last_day) if machines.leads else None
     clock.lap("read")
@@ -96,10 +95,12 @@ def run(job: Job, saved: State | None, machines: Machines, clock: Stopwatch) -> 
     round_ = kept or new_round(state, task, scorer)
     clock.lap("choose")
 
-    _save(job, state, task, round_)
+    _save(job, observed, task, round_, is_first=not saved)
     clock.lap("save")
 
     report_error = try_report(job, state, task, round_, last) if job.report else None
+    if report_error:
+        notify(f"the plan was written, but no report: {report_error}")
     clock.lap("report")
     return Week(job, not saved, imported, observed, task, round_, last, clock.seconds, report_error)
 
@@ -114,21 +115,25 @@ def _fit(
         start_round(job, observed)
         if len(request.users):  # a new one is coming, and the calls of this one take room
             observed.state.programme.drop_posterior()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # the summary gives the verdict
-        return policy.fit(request) if is_needed else None
+    return policy.fit(request) if is_needed else None
 
 
-def _save(job: Job, state: State, task: Task, round_: Round) -> None:
+def _save(job: Job, observed: Observed, task: Task, round_: Round, *, is_first: bool) -> None:
     """The state goes first: a lost plan can be had again from it, but not the other way round."""
     if job.state:
-        keep_round(state.programme, task, round_)
+        keep_round(job, observed, task, round_)
         with _naming_failure(job.state, _UNCHANGED):
-            write_state(job.state, state)
+            write_state(job.state, observed.state)
+        if is_first:
+            notify(
+                f"began a new state in {job.state}, with no earlier calls or do-not-call list. "
+                "If this is not the programme's first run, check --state"
+            )
     outcome = "The state was saved, and a rerun gives the plan" if job.state else _UNCHANGED
     with _naming_failure(job.out, outcome):
-        if job.state:  # only the lock shows that no other run is writing
-            discard_drafts(job.out)
+        # Only the lock shows that no other run is writing.
+        if job.state and (left := remove(drafts(job.out))):
+            notify(f"could not remove {left[0]}, a half-written plan that a crash left")
         write_plan(
             for_dialler(round_.plan, task.limits), job.out, user_header=task.limits.user_header
         )
@@ -136,7 +141,8 @@ def _save(job: Job, state: State, task: Task, round_: Round) -> None:
 
 @contextmanager
 def _naming_failure(path: Path, outcome: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise OSError(f"cannot write {path}: {error.strerror or error}. {outcome}") from error
+    with having(outcome):
+        try:
+            yield
+        except OSError as error:
+            raise OSError(f"cannot write {path}: {error.strerror or error}") from error

@@ -109,7 +109,7 @@ def test_the_report_opens_as_the_summary_does_and_gives_the_same_gain(monkeypatc
     people = pd.DataFrame({"user": USERS, "shift": ["early", "<late>"] * 20})
     people.assign(name=[f"Name {number}" for number in range(40)]).to_csv("people.csv", index=False)
     plan(f"week1.csv {QUICK} --roster people.csv --control 0.25")
-    printed = plan(f"week2.csv {QUICK} --roster people.csv --report report.html").stdout
+    printed = plan(f"week2.csv {QUICK} --roster people.csv --by shift --report report.html").stdout
     page = Path("report.html").read_text()
     (gain,) = (line for line in printed.splitlines() if "best single schedule" in line)
     assert printed.startswith("Last week") and gain in page
@@ -150,14 +150,29 @@ def test_covariates_come_from_the_roster_and_are_remembered(monkeypatch):
     assert bc.load("state").covariates is None
 
 
-@pytest.mark.filterwarnings("error::bayes_collab.ConvergenceWarning")
 @pytest.mark.parametrize(("mode", "source"), [("fallback", "fallback"), ("warn", "posterior")])
 def test_a_failed_gate_exits_3_and_still_writes_the_plan(mode, source):
     result = plan(f"week1.csv {QUICK} --chains 1 --on-fail {mode}", status=3)
     assert "FAILED" in result.stdout
-    assert "Warning" not in result.output
+    assert result.stderr.count("Warning: The convergence gate failed") == 1
     assert set(written()["source"]) == {source}
     assert not bc.load("state").verdict.passed
+    assert "failed the convergence gate" in plan("--state state --quiet", status=3).stderr
+
+
+def test_a_fitted_state_loses_a_level_with_the_only_person_who_had_it():
+    people = pd.DataFrame(
+        {"user": [*USERS, "new"], "town": ["Rarely", *["a", "b"] * 19, "a", "Lone"]}
+    )
+    people.to_csv("people.csv", index=False)
+    plan(f"week1.csv {QUICK} --roster people.csv --covariates town")
+    for user, town in [("new", "Lone"), (USERS[0], "Rarely")]:
+        assert town in bc.load("state").covariates["town"].cat.categories
+        plan(f"--state state --forget {user}")
+        assert town not in everything_in("state")
+        plan(f"week{2 + (user != 'new')}.csv --state state --roster people.csv")
+        assert town not in everything_in("state")
+        assert town not in bc.load("state").covariates["town"].cat.categories
 
 
 def test_on_fail_raise_writes_nothing():
@@ -326,7 +341,6 @@ def test_a_failed_report_does_not_lose_the_plan(monkeypatch):
     assert len(written()) == 40
 
 
-@pytest.mark.slow
 @pytest.mark.slow
 def test_the_demo_leaves_a_calendar_and_a_report():
     assert "DatedMixture" in command("demo --users 60").stdout

@@ -138,7 +138,7 @@ class TestAWeekWithLimits:
         assert len(read_state("state").programme.plan(1)) == 39
         assert "10 rows: to people on the do-not-call" in plan(saved("3.csv", calls(3))).stdout
         assert USERS[1] not in set(written()["user"])
-        plan(f"3.csv --readmit {USERS[1]}")
+        plan(f"3.csv --readmit {USERS[1]} --no-limits")
         assert USERS[1] in set(written()["user"])
 
     def test_a_run_with_no_new_calls_keeps_the_limits_that_it_does_not_change(self):

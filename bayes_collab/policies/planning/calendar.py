@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import NormalDist
 from typing import Self, TypedDict
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,7 @@ MAX_ATTEMPTS = 9
 LEAST_GAP, LEAN, OVERFLOW_RISK = 30, 1.0, 0.025
 
 _MOST_DAYS = 31
-_DAY_NAMES = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+DAY_NAMES = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _CLOCK = r"([01]?\d|2[0-4])[:h]([0-5]\d)"
 _SLOT = re.compile(rf"(?:(weekday|weekend)-)?{_CLOCK}(?:-{_CLOCK})?")
 
@@ -32,6 +33,7 @@ class CalendarOptions(TypedDict, total=False):
     """The keywords that put a plan on the calendar. `BasePolicy.choose` describes them."""
 
     start: Date | None
+    timezone: str | None
     schedule: Sequence[int] | None
     budget: float | None
     lines: int | Mapping[Id, int] | None
@@ -63,9 +65,11 @@ class Calendar:
         cls,
         arms: pd.Index,
         retired: Bool[np.ndarray, " arms"],
+        newest_call: np.datetime64 | None = None,
         *,
         start: Date,
         schedule: Sequence[int],
+        timezone: str | None = None,
         budget: float | None = None,
         lines: int | Mapping[Id, int] | None = None,
         rest_days: Iterable[str] = (),
@@ -75,7 +79,7 @@ class Calendar:
         lean: float = LEAN,
         overflow_risk: float = OVERFLOW_RISK,
     ) -> Self:
-        """Raises InputError for a bad option."""
+        """Raises InputError for a bad option, or a start before the day of the newest call."""
         require_whole("least_gap", least_gap, 1, DAY)
         require_number("lean", lean, 0, 10)
         require_number("overflow_risk", overflow_risk, 0.001, 0.5)
@@ -88,8 +92,17 @@ class Calendar:
             raise InputError("no day is left to call on: every day with a slot is a rest day")
         closed = [_as_date("a holiday", day) for day in _listed(holidays)]
         days = np.flatnonzero(attempts)
-        dates = np.busday_offset(_as_date("start", start), days, "forward", 1 * is_working, closed)
-        is_open = on_weekday[pd.DatetimeIndex(dates).day_of_week] & (limits > 0)
+        zone = _zone(timezone)
+        earliest = _earliest(start, newest_call, zone)
+        first_day = earliest.astype("datetime64[D]")
+        while True:  # a day that has no slot left is skipped, as a holiday is
+            dates = np.busday_offset(first_day, days, "forward", 1 * is_working, closed)
+            is_open = on_weekday[pd.DatetimeIndex(dates).day_of_week]
+            is_open &= _lie_ahead(dates, opens, closes, earliest, zone)
+            if not (lost := list(dates[~is_open.any(axis=1)])):
+                break
+            closed += lost
+        is_open &= limits > 0
         each_day = tuple(count for count in attempts if count)
         calls = np.inf if budget is None else float(budget)
         return cls(
@@ -196,6 +209,49 @@ class Calendar:
             )
 
 
+def _zone(name: str | None) -> ZoneInfo | None:
+    try:
+        return None if name is None else ZoneInfo(name)
+    except (KeyError, TypeError, ValueError, OSError):
+        raise InputError(f"unknown timezone {name!r}; use a name such as Asia/Kolkata") from None
+
+
+def _earliest(
+    start: Date, newest_call: np.datetime64 | None, zone: ZoneInfo | None
+) -> np.datetime64:
+    """The first minute in which a call may be planned, by the local clock."""
+    _as_date("start", start)
+    moment = pd.Timestamp(start)
+    moment = moment.tz_convert(zone) if zone and moment.tz else moment
+    earliest = np.datetime64(moment.tz_localize(None), "m")
+    if newest_call is None:
+        return earliest
+    if moment.date() < (day := newest_call.astype("datetime64[D]").item()):
+        raise InputError(
+            f"start is {moment.date()}, but there are calls as late as {day}, and none can be "
+            "planned in the past. Give a later start"
+        )
+    return max(earliest, newest_call + (newest_call > np.datetime64(day)))  # midnight: no clock
+
+
+def _lie_ahead(
+    dates: np.ndarray,
+    opens: np.ndarray,
+    closes: np.ndarray,
+    earliest: np.datetime64,
+    zone: ZoneInfo | None,
+) -> Bool[np.ndarray, "days arms"]:
+    """Whether each slot is still to begin, and has no minute that the clocks skip."""
+    minutes = dates[:, None] + np.arange(DAY).astype("timedelta64[m]")
+    is_lost = minutes < earliest
+    if zone:
+        times = pd.DatetimeIndex(minutes.ravel())
+        local = times.tz_localize(zone, ambiguous=np.ones(len(times), bool), nonexistent="NaT")
+        is_lost |= local.isna().reshape(minutes.shape)
+    lost_before = np.pad(is_lost.cumsum(axis=1), ((0, 0), (1, 0)))
+    return lost_before[:, closes + 1] == lost_before[:, opens]
+
+
 def _checked_schedule(schedule: Sequence[int]) -> list[int]:
     if isinstance(schedule, str) or not isinstance(schedule, Iterable):
         raise InputError(
@@ -255,7 +311,7 @@ def _weekdays_named(names: Iterable[str]) -> Bool[np.ndarray, "7"]:
     is_named = np.zeros(7, bool)
     for name in _listed(names):
         word = str(name).strip().lower()
-        matches = np.array([len(word) >= 3 and day.startswith(word) for day in _DAY_NAMES])
+        matches = np.array([len(word) >= 3 and day.startswith(word) for day in DAY_NAMES])
         if not matches.any():
             raise InputError(f"a rest day must be a day of the week, such as 'Sun', not {name!r}")
         is_named |= matches

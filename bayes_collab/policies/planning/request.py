@@ -36,11 +36,13 @@ class Request:
         attempts: int,
         allowed: pd.DataFrame | None,
         capacity: Mapping[Id, int] | None,
+        newest_call: np.datetime64 | None = None,
         **options: Unpack[CalendarOptions],
     ) -> "Request":
         """Raises InputError if no plan can meet the request."""
         require_whole("attempts", attempts, 1, MAX_ATTEMPTS)
-        calendar = _calendar(arms, retired, attempts, capacity is not None, options)
+        given = _calendar_options(attempts, capacity is not None, options)
+        calendar = Calendar.of(arms, retired, newest_call, **given) if given else None
         if allowed is None and capacity is None and calendar is None and not retired.any():
             return cls(users, arms, attempts)
         mask = np.broadcast_to(~retired, (len(users), len(arms)))
@@ -85,14 +87,14 @@ class Request:
         return None if self.allowed is None else self.allowed[rows]
 
 
-def _calendar(
-    arms: pd.Index, retired: np.ndarray, attempts: int, has_capacity: bool, options: CalendarOptions
-) -> Calendar | None:
+def _calendar_options(
+    attempts: int, has_capacity: bool, options: CalendarOptions
+) -> dict[str, Any]:
     for name in set(options) - set(CalendarOptions.__annotations__):
         raise TypeError(f"choose() got an unexpected keyword argument {name!r}")
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
-    if not given:
-        return None
+    if not given.keys() - {"timezone"}:
+        return {}
     if "start" not in given:
         raise InputError(f"{next(iter(given))} needs start, the date of the plan's first day")
     if has_capacity:
@@ -100,7 +102,7 @@ def _calendar(
     if "schedule" in given and attempts != 1:
         raise InputError("give attempts or schedule, not both: a schedule sets the attempts")
     given.setdefault("schedule", (1,) * attempts)
-    return Calendar.of(arms, retired, **given)
+    return given
 
 
 def _allowed_mask(allowed: pd.DataFrame, users: pd.Index, arms: pd.Index) -> np.ndarray:
