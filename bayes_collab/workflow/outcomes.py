@@ -82,11 +82,7 @@ def totals(
 
 
 def last_day(history: CallHistory) -> int | None:
-    """Of the newest call, since 1970. None if no call has a date, or some are ambiguous."""
-    held = [segment.contents for segment in history.segments]
-    if not history.date_order and any(each.span("dmy") != each.span("mdy") for each in held):
-        return None
-    return max((span[1] for each in held if (span := each.span(history.date_order))), default=None)
+    return history.last_day
 
 
 def is_absent(history: CallHistory, rounds: Sequence[Record], weeks: int) -> NDArray[np.bool_]:
@@ -94,7 +90,7 @@ def is_absent(history: CallHistory, rounds: Sequence[Record], weeks: int) -> NDA
 
     Calls without dates are as old as the plans made since they came, and each plan is a week.
     """
-    first_day = (last_day(history) or 0) - 7 * weeks + 1
+    first_day = (history.last_day or 0) - 7 * weeks + 1
     exports = sorted({0, history.exports_added, *(each["exports"] for each in rounds)})
     too_old = exports[-weeks - 1] if len(exports) > weeks + 1 else -1
     is_seen = np.zeros(len(history.counts.users), bool)
@@ -175,7 +171,7 @@ def weekly_panel(history: CallHistory, rounds: Sequence[Record], weeks: int = 40
 
     Weeks begin on the weekday of the latest plan on the calendar, or else on Monday.
     """
-    newest = last_day(history)
+    newest = history.last_day
     if (
         newest is None
         or history.segments[-1].contents.undated == history.segments[-1].contents.rows
@@ -190,7 +186,7 @@ def weekly_panel(history: CallHistory, rounds: Sequence[Record], weeks: int = 40
     def week_of(calls: Calls) -> Integers:
         week, day = np.divmod(np.nan_to_num(calls.day - first, nan=-1).astype(int), 7)
         by_weekday[:] += np.bincount(day[week == weeks - 2], minlength=7)
-        return np.where(week < weeks, week, -1)
+        return np.where(calls.day <= newest, week, -1)  # a later date is a stray one
 
     spans = ((each.source.number, each.contents.span()) for each in history.segments)
     earliest = min(number for number, span in spans if span and span[1] >= first)

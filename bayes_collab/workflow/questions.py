@@ -116,7 +116,7 @@ def _weeks(state: State, pilot: Pilot) -> Iterator[tuple[int, pd.DataFrame]]:
         lambda calls: week_of_round[outcomes.round_followed(calls, rounds)],
         rounds[first]["exports"],
     )
-    rows, newest = located(history.counts.users, users), outcomes.last_day(history)
+    rows, newest = located(history.counts.users, users), history.last_day
     spilled = np.zeros(len(users), np.int32)
     for number, positions in enumerate(weeks):
         calls, answers, engaged = (np.append(table[number], 0)[rows] for table in found[:3])
