@@ -1,6 +1,6 @@
-"""Pilots in the synthetic programme: false claims, coverage, sizing and the drop-out risk.
+"""Pilots in the synthetic programme: false claims, coverage, sizing, lost calls and drop-out.
 
-python -m benchmarks.pilots [--only null gain risk] [--seeds 0 1 ...]
+python -m benchmarks.pilots [--only null gain returns risk] [--seeds 0 1 ...]
 """
 
 from collections.abc import Sequence
@@ -21,6 +21,16 @@ from benchmarks.common import parser_for, print_table
 EARLIER_WEEKS, WEEKS, PEOPLE = 4, 12, 1000
 ATTEMPTS = [0, 3]  # one on Monday and one on Tuesday: with few attempts, the slot matters
 RISK_BANDS = [-1, 0.01, 0.1, 0.3, 0.5, 0.7, 1]
+# What the exports lack, and the share of it that is lost in the control group and in the other.
+LOSSES = [
+    ("nothing", 0, 0),
+    ("calls", 1 / 3, 1 / 3),
+    ("people", 0.1, 0.1),
+    ("retries", 0.5, 0.5),
+    ("calls", 1 / 3, 0),
+    ("calls", 0.05, 0),
+    ("calls", 0.2, 0.1),
+]
 
 
 class Run:
@@ -38,13 +48,18 @@ class Run:
             slots = np.where(np.reshape(treated, (-1, 1)), self.best.slots(), slots)
         log = self.world.dial(np.where(np.isin(np.arange(slots.shape[1]), attempts), slots, -1))
         self.best.learn(log)
-        rows = users.get_indexer(log["user"])
-        totals = {"calls": np.bincount(rows), "delivered": np.bincount(rows, log["reward"])}
-        return pd.DataFrame({"planned": 1, **totals}, users)
+        self.log = log.assign(user=users.get_indexer(log["user"]))
+        return totals_of(self.log, users)
 
     def counts(self) -> Counts:
         answers, calls = self.best.counts().astype(np.int32)
         return Counts(self.world.people.index, pd.Index(SLOTS), calls, answers)
+
+
+def totals_of(log: pd.DataFrame, users: pd.Index) -> pd.DataFrame:
+    """The log's `user` is a position among these."""
+    calls, answers = (np.bincount(log["user"], each, len(users)) for each in (None, log["reward"]))
+    return pd.DataFrame({"planned": 1, "calls": calls, "delivered": answers}, users)
 
 
 def panel_of(weeks: Sequence[pd.DataFrame]) -> Panel:
@@ -98,6 +113,40 @@ def report_pilots(seeds: Sequence[int], is_real: bool) -> None:
     print_table(["A real gain" if is_real else "No gain", ""], rows.items())
 
 
+def looks_with_losses(seed: int, is_real: bool) -> dict[tuple[str, float, float], pd.DataFrame]:
+    """One pilot, as each of `LOSSES` leaves it. The planner has seen every call."""
+    run, design, rng = Run(seed), Design(), np.random.default_rng([seed, 2])
+    weeks = {loss: [] for loss in LOSSES}
+    for _ in range(EARLIER_WEEKS):
+        run.week(False)
+    for week in range(WEEKS):
+        people = run.world.people
+        design = design.enrol(week, 0.5, people.index, run.counts(), rng, people)
+        is_control = design.is_control(people.index)
+        run.week(~is_control & is_real)
+        rows = run.log["user"]
+        for (what, *shares), frames in weeks.items():
+            luck = rng.random(len(people))[rows] if what == "people" else rng.random(len(rows))
+            is_lost = luck < np.where(is_control[rows], *shares)
+            is_lost &= rows.duplicated().to_numpy() | (what != "retries")
+            frames.append(totals_of(run.log[~is_lost], people.index).assign(due=len(ATTEMPTS)))
+    return {
+        loss: measure_impact(design, enumerate(frames)).looks.xs("delivered", level="measure")
+        for loss, frames in weeks.items()
+    }
+
+
+def report_returns(seeds: Sequence[int]) -> None:
+    null, real = ([looks_with_losses(seed, is_real) for seed in seeds] for is_real in (False, True))
+    rows = []
+    for loss in LOSSES:
+        withheld = [sum(x[loss]["gain"].isna().any() for x in runs) for runs in (null, real)]
+        claims = sum((x[loss]["low"] > 0).any() for x in null)
+        rows.append([f"{loss[0]}: {loss[1]:.0%} and {loss[2]:.0%}", *withheld, claims])
+    header = ["Ever withheld, with no gain", "With a real gain", "Ever claim a gain, with none"]
+    print_table([f"Lost, in {len(seeds)} pilots", *header], rows)
+
+
 def risk_and_outcome(seed: int, known: int, ahead: int = 4) -> pd.DataFrame:
     """Of people who do not meet the rule yet and stay enrolled. Each gets nine attempts."""
     run, rule = Run(seed, 5000), DropOutRule()
@@ -122,10 +171,12 @@ def report_risk(seeds: Sequence[int]) -> None:
 
 
 def main() -> None:
-    arguments = parser_for(__doc__, "pilots", 200, ["null", "gain", "risk"]).parse_args()
+    arguments = parser_for(__doc__, "pilots", 200, ["null", "gain", "returns", "risk"]).parse_args()
     for part in arguments.only:
         if part == "risk":
             report_risk(arguments.seeds[:10])
+        elif part == "returns":
+            report_returns(arguments.seeds[:100])
         else:
             report_pilots(arguments.seeds, is_real=part == "gain")
 

@@ -78,9 +78,7 @@ def control_share(job: Job, programme: Programme) -> float:
     return latest["share"] if job.control is None and latest else job.control or 0
 
 
-def pilot_for(
-    job: Job, state: State, people: pd.DataFrame, position: int, limits: Limits | None = None
-) -> Pilot:
+def pilot_for(job: Job, state: State, people: pd.DataFrame, position: int, limits: Limits) -> Pilot:
     """The pilot once the round at this position is planned for these people, who have covariates.
 
     One that starts after another has ended draws everyone anew.
@@ -107,7 +105,6 @@ def pilot_for(
         people,
     )
     rota = _rota(job.control_slots) if job.control_slots else kept.rota
-    limits = limits or Limits()
     room = limits.calendar.get("lines", limits.capacity)
     arms = [arm for arm in policy.arms if room.get(arm) != 0]
     offered = ", ".join(map(str, arms[:15]))
@@ -117,7 +114,7 @@ def pilot_for(
             "Give --control-slots with slots that are on offer"
         )
     history, start = policy.history, limits.calendar.get("start")
-    now = {"start": start, "last_day": outcomes.last_day(history), "exports": history.exports_added}
+    now = {"start": start, "last_day": history.last_day, "exports": history.exports_added}
     weeks = outcomes.in_weeks(history, [*state.programme.rounds[kept.first_round : position], now])
     return Pilot(kept.first_round, design, rota, by, len(weeks) - 1)
 

@@ -1,6 +1,8 @@
 """Pilots and the analyst's questions through the commands, with a policy that does not sample."""
 
 import json
+import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,8 @@ import pytest
 import bayes_collab as bc
 from bayes_collab.evaluation.programme.world import SLOTS
 from bayes_collab.policies.planning.forecast import forecast
+from bayes_collab.storage.state import read_state
+from bayes_collab.workflow.pilot import Pilot
 from tests.storage.programme import LAX_GATE, command, everything_in, tree
 from tests.workflow.dialler import Dialler, as_json, written
 
@@ -111,7 +115,8 @@ def test_groups_respect_allowed_slots_and_capacity_and_keep_the_rosters_order():
     roster[["user"]].assign(**{slot: int(slot != SLOTS[0]) for slot in SLOTS}).to_csv(
         "allowed.csv", index=False
     )
-    dialler.plan(f"--control 0.4 --control-slots {SLOTS[0]} --allowed allowed.csv --capacity 55")
+    options = f"--control 0.4 --control-slots {SLOTS[0]} --allowed allowed.csv --capacity 55"
+    assert "of the control group are outside --control-slots" in dialler.plan(options).stderr
     assert written()["user"].tolist() == roster["user"].tolist()
     assert SLOTS[0] not in set(written()["arm"]) and written()["arm"].value_counts().max() <= 55
 
@@ -137,7 +142,7 @@ def test_a_pilot_changes_its_share_ends_and_starts_afresh():
     dialler = Dialler(turnover=0)
     dialler.plan("--control 0.5")
     dialler.dial()
-    assert "went from 0.5 to 0.2" in dialler.plan("--control 0.2").stdout
+    assert "went from 0.5 to 0.2" in dialler.plan("--control 0.2").stderr
     dialler.dial()
     dialler.plan("--control 0")
     assert "group" not in written()
@@ -155,7 +160,7 @@ def test_late_split_and_repeated_exports_give_the_same_results():
     dialler, options = Dialler(turnover=0), "--schedule 1,1,1 --control 0.5"
     dialler.run(2, options)
     expected = as_json("impact --state state")
-    again = f"--policy real --state other --roster people.csv {options} --start"
+    again = f"--policy real --state other --out other.csv --roster people.csv {options} --start"
     command(f"plan week1.csv {again} 2026-01-12")
     command(f"plan {again} 2026-01-19")  # the first week's export is late
     both = pd.concat(dialler.logs)
@@ -164,6 +169,190 @@ def test_late_split_and_repeated_exports_give_the_same_results():
     assert as_json("impact --state other")["weeks"] == 1  # the second is not over
     command(f"plan week3.csv {again} 2026-01-26")
     assert as_json("impact --state other") == expected
+
+
+def add_to_roster(**columns):
+    people = pd.read_csv("people.csv")
+    filled = {name: np.resize(values, len(people)) for name, values in columns.items()}
+    people.assign(**filled).to_csv("people.csv", index=False)
+
+
+def test_only_named_columns_are_shown_or_kept_and_a_pilot_remembers_them():
+    dialler = Dialler(turnover=0.1)
+    for options in ("--control 0.5 --by District", "", "--by district,phone"):
+        add_to_roster(hiv_status=["reactive", "clear"])
+        dialler.plan(options)
+        dialler.dial()
+    add_to_roster(hiv_status=["reactive", "clear"])
+    dialler.plan()
+    shown = command("impact --state state --roster people.csv --report impact.html").stdout
+    for text in (shown, Path("impact.html").read_text(), everything_in("state")):
+        assert "District" in text and "hiv_status" not in text and "reactive" not in text
+    members = Pilot.kept_by(read_state("state")).design.members
+    assert members["covariate District"].notna().all() and members["joined"].max() == 3
+    assert set(bc.impact("state").by_column.index.unique("column")) == {"District", "phone"}
+    assert "reactive" in command("impact --state state --roster people.csv --by hiv_status").stdout
+
+
+@pytest.mark.parametrize(
+    "change",
+    ["plan --state state --roster people.csv --by district", "state --state state --drop 1"],
+)
+def test_a_pilot_that_was_saved_with_every_column_is_cleared_of_the_unnamed(change):
+    shutil.copytree(
+        Path(__file__).parents[1] / "storage/fixtures/pilot-v2", ".", dirs_exist_ok=True
+    )
+    before = read_state("state").programme.table("pilot-1")
+    assert "reactive" in everything_in("state")
+    found = as_json("impact --state state --by district")
+    assert {row["column"] for row in found["by_column"]} == {"district"}
+    assert "1 roster column(s) that no option names" in found["warnings"][0]
+    assert "reactive" not in command("impact --state state").output
+    assert "no option names" in command(change).stderr
+    assert "reactive" not in everything_in("state") and "hiv_status" not in everything_in("state")
+    after = read_state("state").programme.table("pilot-1")
+    assert after.iloc[:, :5].equals(before.iloc[:, :5])
+    assert ("by district" in after) == ("--by" in change)
+
+
+@pytest.mark.parametrize("between", ["", "--seed 7", "--control 0"])
+def test_a_shorter_roster_and_then_the_full_one_change_nobodys_group(between):
+    dialler = Dialler(200, turnover=0)
+    dialler.plan("--control 0.5")
+    first = groups(written())
+    pd.read_csv("people.csv")[:70].to_csv("short.csv", index=False)
+    command(f"plan --state state --roster short.csv {between}")
+    dialler.plan("--control 0.5 --seed 3")
+    assert groups(written()).equals(first)
+    command("plan --state state --roster short.csv")
+    dialler.dial()
+    dialler.plan()
+    assert groups(written()).equals(first)
+    row = as_json("impact --state state")["delivered"]
+    assert row["control_people"] + row["treatment_people"] == 70
+
+
+def test_people_who_are_added_one_run_at_a_time_do_not_share_one_draw():
+    Dialler(40).plan("--control 0.5")
+    for count in range(1, 11):
+        Path("more.csv").write_text("\n".join(["user", *(f"new{n}" for n in range(count))]))
+        command("plan --state state --roster more.csv")
+    assert set(groups(written())) == {"control", "treatment"}
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [("--holiday 2026-01-13", "2026-01-19"), ("", "2026-01-15")]
+)
+def test_a_week_is_kept_if_the_next_plan_starts_within_it_before_its_export_comes(first, second):
+    dialler = Dialler(turnover=0)
+    options = "--policy real --state state --roster people.csv --control 0.5 --schedule 1,1,1,1,1"
+    options += " --rest-day sat --rest-day sun"
+    command(f"plan week1.csv {options} --start 2026-01-12 {first}")
+    plan = written()
+    assert plan["date"].max() >= second
+    command(f"plan {options} --start {second}")
+    plan = pd.concat([plan[plan["date"] < second], written().query("date < '2026-01-19'")])
+    calls = plan.assign(time=plan["date"] + " " + plan["time"])[["user", "arm", "time"]]
+    calls["reward"] = (dialler.rng.random(len(calls)) < 0.2) * 1
+    calls = calls[calls.groupby("user")["reward"].cumsum() == calls["reward"]]
+    calls.to_csv("late.csv", index=False)
+    command(f"plan late.csv {options} --start 2026-01-19")
+    found = as_json("impact --state state")
+    assert not any(row["short"] or row["extra"] for row in found["returned"])
+    assert found["weeks"] == 1
+    for name, total in {"delivered": calls["reward"].sum(), "calls": len(calls)}.items():
+        mean = (found[name]["control"] + found[name]["treatment"]) / 2
+        assert mean == pytest.approx(total / 300, rel=0.02)
+
+
+@pytest.mark.parametrize("options", ["", "--schedule 1,1"])
+def test_one_late_row_makes_no_week_and_does_not_move_the_rota(options):
+    dialler = Dialler(turnover=0)
+    options += f" --control 0.5 --control-slots {SLOTS[0]} --control-slots {SLOTS[1]}"
+    dialler.plan(options)
+    dialler.logs[0][-1:].assign(user="m09999").to_csv("late.csv", index=False)
+    start = "--start 2026-01-12" * ("--schedule" in options)
+    command(f"plan late.csv --state state --roster people.csv {start} {options}")
+    assert set(written().query("group == 'control'")["arm"]) == {SLOTS[0]}
+    assert as_json("impact --state state")["weeks"] == 0
+    dialler.dial()
+    dialler.plan(options)
+    assert set(written().query("group == 'control'")["arm"]) == {SLOTS[1]}
+    assert as_json("impact --state state")["weeks"] == 1
+
+
+@pytest.mark.parametrize("options", ["--attempts 2", "--schedule 3,2,2,2 --budget 800"])
+def test_the_verdict_is_withheld_until_the_control_groups_missing_calls_come(options):
+    dialler = Dialler()
+    dialler.plan(f"--control 0.5 {options}")
+    dialler.dial()
+    log = dialler.logs[-1]
+    is_lost = log["user"].map(groups(written())).eq("control") & (np.arange(len(log)) % 3 == 0)
+    log[~is_lost].to_csv("week2.csv", index=False)
+    dialler.plan(options)
+    found = as_json("impact --state state --report impact.html")
+    assert (found["verdict"], found["delivered"]["gain"]) == ("withheld", None)
+    assert "fewer calls in the exports than were planned" in found["warnings"][0]
+    assert [row["short"] > 0 for row in found["returned"]] == [True, False]
+    for text in (command("impact --state state").stdout, Path("impact.html").read_text()):
+        assert "no verdict" in text and "0 short and 0 over, of 1" in text and "points" not in text
+    with pytest.warns(bc.Notice, match="withheld"):
+        assert bc.impact("state").withheld
+    log.to_csv("week2.csv", index=False)
+    dialler.plan(options)
+    found = as_json("impact --state state")
+    assert found["verdict"] != "withheld" and found["delivered"]["gain"] is not None
+
+
+def test_a_group_with_no_deliveries_has_a_share_of_nought_and_no_ratio():
+    dialler = Dialler(200, turnover=0)
+    dialler.run(2)
+    dialler.plan("--control 0.5")
+    dialler.dial()
+    log = dialler.logs[-1]
+    log["reward"] &= log["user"].map(groups(written())) != "control"
+    log.to_csv("week4.csv", index=False)
+    dialler.plan()
+    found = as_json("impact --state state")
+    assert (found["verdict"], found["delivered"]["control"]) == ("gain", 0)
+    assert found["calls_per_delivery"]["control"] is found["calls_per_delivery"]["gain"] is None
+    assert "none delivered" in command("impact --state state").stdout
+
+
+@pytest.mark.parametrize(
+    ("options", "flag"),
+    [
+        ("--schedule 3,2,2,2", "--lines"),
+        ("--schedule 3,2 --budget 600", "--lines"),
+        ("--attempts 3", "--capacity"),
+    ],
+)
+def test_limits_keep_the_control_group_in_its_slots_or_say_what_would_do(options, flag):
+    dialler, slots = Dialler(), SLOTS[:2]
+    options += f" --control 0.3 --control-slots {','.join(slots)} {flag}"
+    error = dialler.plan(f"{options} 60", 2).stderr
+    enough = int(re.search(rf"{flag} (\d+) would do", error)[1])
+    assert "would do" in dialler.plan(f"{options} {enough - 1}", 2).stderr
+    dialler.plan(f"{options} {enough}")
+    control = written().query("group == 'control'")
+    assert set(control["arm"]) == set(slots)
+    if "--budget" not in options:
+        assert len(control) == written()["attempt"].max() * control["user"].nunique()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (f"--capacity {SLOTS[0]}=0", "is not among"),
+        (f"--schedule 1 --lines {SLOTS[0]}=0", "is not among"),
+        (f"--capacity {SLOTS[0]}=1", "would do"),
+        (f"--schedule 1 --lines {SLOTS[0]}=1", "would do"),
+        ("--schedule 3 --least-gap 90", "no room for all the calls of 2026-01-12"),
+    ],
+)
+def test_a_control_slot_with_no_room_is_refused(options, message):
+    result = Dialler(60).plan(f"--control 0.3 --control-slots {SLOTS[0]} {options}", 2)
+    assert message in result.stderr and not Path("state").exists()
 
 
 def test_last_weeks_forecast_and_dialling_open_the_summary():
@@ -272,7 +461,7 @@ def test_one_file_of_options_serves_the_whole_programme(tmp_path, monkeypatch):
     (tmp_path / "elsewhere").mkdir()
     monkeypatch.chdir("elsewhere")
     result = command("plan ../week1.csv --config ../programme.toml --start monday --quiet")
-    assert result.output == ""
+    assert result.stdout == ""
     assert set(pd.to_datetime(pd.read_csv("../plan.csv")["date"]).dt.day_of_week) == {0, 1}
     assert as_json("impact --config ../programme.toml")["pilot"]
     assert as_json("at-risk --config ../programme.toml")["people"]

@@ -50,7 +50,7 @@ def control_plan(
     slots: Sequence[Id],
     counts: Counts,
     rng: np.random.Generator,
-    whole: Request | None = None,
+    whole: Request,
 ) -> pd.DataFrame:
     """Calls in these slots, in turn and round again, or in random ones if none is given.
 
@@ -60,7 +60,7 @@ def control_plan(
     Raises:
         InputError: If the slots have no room for the calls.
     """
-    turns, whole = np.arange(request.attempts), whole or request
+    turns = np.arange(request.attempts)
     if request.calendar is not None:  # it fills every day's first attempt before any second one
         days = request.calendar.attempt_days
         turns = np.argsort(turns - np.searchsorted(days, days), kind="stable")

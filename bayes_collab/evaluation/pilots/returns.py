@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from bayes_collab.evaluation.intervals import Floats
 from bayes_collab.evaluation.pilots.design import CONTROL, TREATMENT
 
-_WEEKS_ERRORS, _CALLS_ERRORS = 2, 3  # standard errors by which each sign must differ
-_MATERIAL_SHARE = 0.1  # of the largest gain or loss that the interval allows
+_WEEKS_ERRORS, _CALLS_ERRORS = 2.5, 3  # standard errors by which each sign must differ
+_MATERIAL_SHARE = 0.1  # of the gain for the weeks, and of what both groups lack for the calls
 
 
 class Returns(NamedTuple):
@@ -47,8 +47,12 @@ class Returns(NamedTuple):
         """Whether one group's calls came back less fully, by enough to matter to such a gain."""
         weeks, weeks_se = _gap(self.short - self.extra, self.planned, side)
         calls, calls_se = _gap(self.missing, self.due, side)
-        is_clear = abs(weeks) > _WEEKS_ERRORS * weeks_se and abs(calls) > _CALLS_ERRORS * calls_se
-        return is_clear and weeks * calls > 0 and abs(weeks) > _MATERIAL_SHARE * gain
+        common = abs(self.missing.sum()) / max(self.due.sum(), 1)
+        return bool(
+            weeks * calls > 0
+            and abs(weeks) > max(_WEEKS_ERRORS * weeks_se, _MATERIAL_SHARE * gain)
+            and abs(calls) > max(_CALLS_ERRORS * calls_se, _MATERIAL_SHARE * common)
+        )
 
 
 def _gap(part: Floats, whole: Floats, side: NDArray[np.intp]) -> tuple[float, float]:

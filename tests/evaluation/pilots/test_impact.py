@@ -130,6 +130,63 @@ def test_too_few_people_or_no_weeks_give_no_figures():
     assert measure_impact(design, []).overall.empty
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_adjusting_never_leaves_the_range_of_the_real_outcomes(seed):
+    design, _ = pilot(seed, people=200, shares=(0.5,) * 2, earlier=3)
+    is_treated, half = ~design.began_as_control(), np.arange(200) % 2
+    frame = {"planned": 1, "calls": 3 - 2 * is_treated, "delivered": is_treated}
+    frame = pd.DataFrame(frame | {"engaged": is_treated & (design.earlier_rates() > 0.5)})
+    found = measure_impact(design, enumerate([frame] * 2), by=pd.DataFrame({"half": half}))
+    for table in (found.overall, found.looks, found.by_week, found.by_column, found.hardest):
+        for (*_, name, control, treatment), row in zip(
+            table.iloc[:, :2].reset_index().to_numpy(), table.itertuples(), strict=True
+        ):
+            if name == "delivered":
+                assert (control, treatment, row.gain, row.high) == (0, 1, 1, 1)
+            elif name == "calls":
+                assert (control, treatment) == (3, 1)
+            elif name == "calls_per_delivery":
+                assert treatment == 1 and np.isnan([control, row.gain, row.low, row.high]).all()
+            elif name == "engaged":
+                assert control == 0 <= treatment <= 1
+
+
+def exported(seed, fault, control, treatment, *, lift=0.0, people=1000):
+    """Four weeks of four attempts, with a fault that strikes each group at its own rate."""
+    design, _ = pilot(seed, people=people)
+    rng, is_treated, weeks = np.random.default_rng(seed), ~design.began_as_control(), []
+    chance = (0.5 * design.earlier_rates() * (1 + lift * is_treated))[:, None]
+    for week in range(4):
+        luck = rng.random((people, 1 if fault == "people" else 4))
+        is_hit = luck < np.where(is_treated, treatment, control)[:, None]
+        is_hit = is_hit & (np.arange(4) >= 2 * (fault in ("retries", "extra")))
+        dialled = {"extra": is_hit | (np.arange(4) < 2), "rows": True}.get(fault, ~is_hit)
+        answered = dialled & (rng.random((people, 4)) < chance)
+        kept = dialled & (answered.cumsum(axis=1) == answered) & ~(is_hit & (fault == "rows"))
+        frame = {"calls": kept.sum(axis=1), "delivered": (kept & answered).any(axis=1)}
+        due = 2 if fault == "extra" else 4
+        weeks.append((week, pd.DataFrame(frame | {"planned": 1, "due": due})))
+    return measure_impact(design, weeks)
+
+
+@pytest.mark.parametrize("fault", ["rows", "skipped", "people", "retries", "extra"])
+def test_gains_are_withheld_if_a_fault_strikes_one_group_but_not_if_it_strikes_both(fault):
+    for rates in ((1 / 3, 0), (0, 0.1), (0.4, 0.1)):
+        found = exported(0, fault, *rates)
+        assert found.withheld and found.overall["control"].notna().all()
+        for table in (found.overall, found.hardest):
+            assert table[["gain", "low", "high"]].isna().all(axis=None)
+    for people in (2000, 50_000):
+        found = exported(0, fault, 0.2, 0.2, lift=0.5, people=people)
+        assert not found.withheld and found.overall.loc["delivered", "low"] > 0
+
+
+def test_a_loss_too_small_to_matter_withholds_nothing_however_sure_it_is():
+    found = exported(0, "rows", 0.002, 0, lift=0.5, people=50_000)
+    assert found.returned.xs("control", level="group")["short"].sum() > 200
+    assert not found.withheld
+
+
 def test_pilot_size_matches_the_textbook_for_one_week_and_needs_variation():
     answers = (np.arange(1000) % 2).astype(np.uint8)[None]
     panel = Panel(pd.RangeIndex(1000), np.ones_like(answers), answers)
