@@ -112,7 +112,9 @@ def limits_for(job: Job, observed: Observed, earlier: Limits) -> Limits:
     elif job.carry and (carried is None or list(job.carry) != list(carried)):
         raise InputError("--carry needs --roster, whose columns it copies into the plan")
     if job.allowed:
-        allowed = read_allowed(job.allowed, arms=policy.counts.arms, rules=history.rules)
+        allowed = read_allowed(
+            job.allowed, arms=policy.counts.arms, offered=policy.arms, rules=history.rules
+        )
         if not len(allowed):
             notify(f"{job.allowed} has no rows, so everyone may be called in any slot")
         allowed = allowed[~history.is_barred(allowed.index)]

@@ -61,20 +61,21 @@ def test_a_kill_at_any_step_of_the_first_save_can_be_run_again(monkeypatch):
 
 
 def test_files_that_cannot_be_removed_do_not_hide_that_the_save_happened(monkeypatch):
-    def in_use(path):
-        raise (
-            PermissionError(errno.EACCES, "The file is in use")
-            if os.path.lexists(path)
-            else FileNotFoundError
-        )
+    unlink = os.unlink
+
+    def in_use(path, **options):
+        if Path(path).parent.name == "files":
+            raise PermissionError(errno.EACCES, "The file is in use")
+        unlink(path, **options)
 
     with monkeypatch.context() as patch:
         patch.setattr(os, "unlink", in_use)
         for user in ("M1", "M2"):
             (warning,) = plan(f"--forget {user}")["warnings"]
             assert "was saved, but" in warning and user not in planned()
+    assert "\n0,M2\n" in everything_in("state")
     assert plan()["warnings"] == []
-    assert "M2," not in everything_in("state").replace("\n", ",")
+    assert "\n0,M2\n" not in everything_in("state")
 
 
 def in_jax(*_, **__):
