@@ -14,7 +14,7 @@ from bayes_collab.io.small_table import role_columns
 from bayes_collab.policies.planning.request import Request
 from bayes_collab.policies.savable import SavablePolicy
 from bayes_collab.storage.folder import Record
-from bayes_collab.storage.state import Programme
+from bayes_collab.storage.programme import Programme
 from bayes_collab.workflow.job import Job
 from bayes_collab.workflow.observing import Observed
 

@@ -15,7 +15,7 @@ from bayes_collab.policies.planning.pooling import borrowed, is_pooled, with_bor
 from bayes_collab.policies.planning.request import Request
 from bayes_collab.policies.planning.scores import Scorer
 from bayes_collab.policies.savable import SavablePolicy
-from bayes_collab.storage.state import Programme
+from bayes_collab.storage.programme import Programme
 from bayes_collab.workflow.job import Job
 from bayes_collab.workflow.rounds import Round, Task
 

@@ -77,7 +77,7 @@ def task_for(job: Job, observed: Observed) -> Task:
         treated, control = groups_of(request, is_control, history)
     return Task(
         position, limits, earlier, request, treated, control, is_control, pilot, columns,
-        int(is_absent.sum()), outcomes.last_day(history),
+        int(is_absent.sum()), history.last_day,
     )  # fmt: skip
 
 

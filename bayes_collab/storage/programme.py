@@ -1,0 +1,78 @@
+"""What the weekly job keeps beside a policy: its rounds, plans and rosters."""
+
+from dataclasses import dataclass, field
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bayes_collab.data.ids import TEXT
+from bayes_collab.data.parquet import opened
+from bayes_collab.policies.savable import Snapshot
+from bayes_collab.storage.folder import Files, Record
+from bayes_collab.storage.history_files import as_parquet, from_parquet
+
+POSTERIOR = "posterior/"  # before the names of its files
+
+
+@dataclass
+class Programme:
+    """What is kept beside a policy. Whatever is put in `tables` or `files` joins the next commit.
+
+    Attributes:
+        reading: The options for reading logs that are remembered.
+        seed: The last seed that the weekly job was given.
+        rounds: A JSON record for each plan made, oldest first. Round n's plan is `plan(n)`.
+        checkpoint: The policy before the latest round, while that round can be made again.
+        tables: Parquet files with a text column `user`, from which forgotten users are erased.
+        files: Any other files, such as a posterior. All are deleted when anyone is forgotten.
+    """
+
+    reading: Record = field(default_factory=dict)
+    seed: int | None = None
+    rounds: list[Record] = field(default_factory=list)
+    checkpoint: Snapshot | None = None
+    tables: Files = field(default_factory=dict)
+    files: Files = field(default_factory=dict)
+
+    def table(self, name: str) -> pd.DataFrame | None:
+        if (content := self.tables.get(f"{name}.parquet")) is None:
+            return None
+        return from_parquet(content).to_pandas().astype({"user": TEXT})
+
+    def set_table(self, name: str, frame: pd.DataFrame | None) -> None:
+        """Keep a frame that has a column `user`, or with None stop keeping it."""
+        self.tables.pop(f"{name}.parquet", None)
+        if frame is not None:
+            table = pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
+            self.tables[f"{name}.parquet"] = as_parquet(table)
+
+    def carried(self) -> pd.DataFrame | None:
+        """The roster's columns that the latest plan's file repeats, indexed by user."""
+        table = self.table("carried")
+        return None if table is None else table.set_index("user")
+
+    def drop_posterior(self) -> None:
+        self.files = {k: v for k, v in self.files.items() if not k.startswith(POSTERIOR)}
+
+    def plan(self, number: int) -> pd.DataFrame | None:
+        """The plan of a round, counted from 1."""
+        return self.table(f"plan-{number}")
+
+    def planned_calls(self, number: int) -> pd.DataFrame | None:
+        """Its `attempt`, and any `arm`, `date` and `group` as categories, which is far smaller."""
+        if (content := self.tables.get(f"plan-{number}.parquet")) is None:
+            return None
+        with opened(content, coded := ["arm", "date", "group"]) as file:
+            held = [name for name in ("attempt", *coded) if name in file.schema_arrow.names]
+            return file.read(held).to_pandas()
+
+    def planned_users(self, number: int) -> pd.Index:
+        """The users of a round's plan, in order."""
+        with opened(self.tables[f"plan-{number}.parquet"]) as file:
+            parts = [
+                rows["user"].filter(pc.equal(rows["attempt"], 1))
+                for rows in file.iter_batches(2**20, columns=["user", "attempt"])
+            ]
+            users = pa.chunked_array(parts, file.schema_arrow.field("user").type)
+        return pd.Index(users.combine_chunks().to_pandas().astype(TEXT))
