@@ -23,7 +23,8 @@ _INTERNATIONAL = rf"^[\p{{Cf}}(]*\+(?:(?:{_GAP}|/)*\d){{7,17}}\p{{Cf}}*$"
 # Hyphens or dots alone do not show a phone number: 12-345-6789 and 123-45-6789 may be two ids.
 _NATIONAL = r"^\p{Cf}*(?:(?:\d\p{Zs}?){6,14}\d|\(\d{2,5}\)(?:[\p{Zs}-]?\d){6,10})\p{Cf}*$"
 _DECORATED = r"^(\+?\d{7,15})\.0+$|^tel:(\+?\d{7,15})$|^'(\+?\d{7,15})$"
-_MARKS = rf"\(0\)|{_GAP}|/"
+_THOUSANDS = r"^\d{1,3}(,\d{2,3}){2,4},\d{3}$"  # as Excel may show a phone number
+_MARKS = rf"\(0\)|{_GAP}|[/,]"
 _GROUPED = r"^\d{1,3}([,.\p{Zs}]\d{2,3})*[,.\p{Zs}]\d{3}$"
 _PUNCTUATED = rf"^(?:{_GAP}*\d){{9,15}}$"
 _OTHER_DIGIT = r"[^\P{Nd}0-9]|\x{FF0B}"  # or a full-width plus sign
@@ -65,7 +66,7 @@ def dial_form(ids: Ids) -> pa.Array:
     def compact(odd: pa.Array) -> pa.Array:
         odd = pc.replace_substring_regex(odd, r'^="([^"]+)"$', r"\1")
         number = pc.replace_substring_regex(_with_plain_digits(odd), _DECORATED, r"\1\2\3")
-        is_phone = pc.match_substring_regex(number, f"{_INTERNATIONAL}|{_NATIONAL}")
+        is_phone = pc.match_substring_regex(number, f"{_INTERNATIONAL}|{_NATIONAL}|{_THOUSANDS}")
         return pc.if_else(is_phone, pc.replace_substring_regex(number, _MARKS, ""), odd)
 
     text = _as_text(ids)

@@ -132,6 +132,11 @@ def plain(name: str) -> str:
     return name and re.sub(r"[\W_]+", "", normalize("NFKC", name).casefold())
 
 
+def look(label: str) -> str:
+    """What two labels share if they are probably a slip for one another."""
+    return normalize("NFKC", label).casefold().rstrip(".")
+
+
 def quoted(cell: object) -> str:
     text = str(cell)
     return repr(text if len(text) <= 60 else f"{text[:57]}...")

@@ -280,7 +280,7 @@ def _read_arms(rows: RowChecks) -> tuple[str, pa.Array]:
         ids = pa.array(composed, ids.type)
     spellings: dict[str, str] = {}
     for arm in sorted(ids.to_pylist()):
-        first = spellings.setdefault(normalize("NFKC", arm).casefold().rstrip("."), arm)
+        first = spellings.setdefault(cells.look(arm), arm)
         if first != arm:
             rows.summary.warn(f"arms {first!r} and {arm!r} look alike, but count as two")
     coded = ids.dictionary_encode()

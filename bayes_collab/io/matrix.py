@@ -19,10 +19,15 @@ from bayes_collab.io.table import FilePath, Rows, Table, naming, open_table
 def read_matrix(path: FilePath) -> pd.DataFrame:
     """Success probabilities, with users down the first column and arms across the header."""
     source = open_table(path, names_a_user)
-    matrix = read_wide(source, probability, "a probability from 0 to 1", float)
+    matrix = read_wide(source, probability, "a probability from 0 to 1", float, _has_a_number)
     if matrix.empty:
         raise InputError(f"{source.path}: a matrix needs at least one user")
     return matrix
+
+
+def _has_a_number(name: str, cells: list[str]) -> bool:
+    """A column of nothing but words is remarks."""
+    return not any(cells) or not np.isnan([number(cell) for cell in cells]).all()
 
 
 def names_a_user(rows: Rows) -> int:
@@ -42,8 +47,8 @@ def read_wide(
     meaning: Callable[[str], float],
     wanted: str,
     dtype: type,
+    is_arm: Callable[[str, list[str]], bool],
     rules: IdRules = DEFAULT_RULES,
-    is_arm: Callable[[str, list[str]], bool] = lambda name, cells: True,
 ) -> pd.DataFrame:
     """A frame with a row per user, and a column for each other name in the header.
 

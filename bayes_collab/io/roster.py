@@ -13,8 +13,8 @@ from bayes_collab.data.arrays import first_positions
 from bayes_collab.data.ids import Id, as_distinct_ids, in_natural_order, positions
 from bayes_collab.data.limits import require_size, within_memory
 from bayes_collab.data.people import DEFAULT_RULES, IdRules, person_keys, require_no_near_match
-from bayes_collab.errors import InputError
-from bayes_collab.io.cells import flag, number, plain, quoted
+from bayes_collab.errors import InputError, notify
+from bayes_collab.io.cells import flag, look, number, plain, quoted
 from bayes_collab.io.layout import columns_called
 from bayes_collab.io.matrix import names_a_user, read_wide, user_header
 from bayes_collab.io.small_table import SmallTable, filled, first_full_row, role_columns
@@ -71,7 +71,14 @@ def read_roster_columns(
 
 def without_gaps(text: pd.Series) -> pd.Series:
     """With NaN for a word such as N/A. "None" may be a level, as of schooling, and stays."""
-    return text.mask(text.str.lower().isin(_NO_VALUE))
+    text = text.mask(text.str.lower().isin(_NO_VALUE))
+    spellings: dict[str, str] = {}
+    for level in text.dropna().unique()[:1000]:
+        first = spellings.setdefault(look(level), level)
+        if first != level:
+            notify(f"the roster's values {first!r} and {level!r} look alike, but count as two")
+            break
+    return text
 
 
 def numbers_if_all(text: pd.Series) -> pd.Series:
@@ -81,10 +88,14 @@ def numbers_if_all(text: pd.Series) -> pd.Series:
     [1.5, nan, -2.0]
     """
     codes, cells = pd.factorize(without_gaps(text))
-    if cells.str.match(r"0\d|\+\d{7}").any() or any(math.isnan(number(x)) for x in cells[:100]):
+    if cells.str.match(r"0\d|\+\d{7}").any() or all(math.isnan(number(x)) for x in cells[:100]):
         return text
     numbers = np.array([number(cell) for cell in cells], float)
-    if np.isnan(numbers).any():
+    if (is_word := np.isnan(numbers)).any():
+        if is_word.mean() < 1 / 3:
+            notify(
+                f"a roster's column of numbers is read as categories, as it has {quoted(cells[is_word][0])}"
+            )
         return text
     return pd.Series(np.append(numbers, np.nan)[codes], text.index, name=text.name)
 
@@ -168,7 +179,7 @@ def read_allowed(
     if top is not None and is_long:
         allowed = _read_pairs(source, top, rules, () if arms is None else arms)
     else:
-        allowed = read_wide(source, _tick, "a flag such as 1, 0, yes or no", bool, rules, is_arm)
+        allowed = read_wide(source, _tick, "a flag such as 1, 0, yes or no", bool, is_arm, rules)
     if arms is None:
         return allowed
     with naming(source.path):
@@ -291,5 +302,6 @@ def _capacity_file(path: FilePath) -> list[tuple[str, int]]:
     has_header = not re.match(r"[-+]?\d", first[limits[0]])
     header = first if has_header else [""] * len(first)
     table = SmallTable(source, top + has_header, header, arms + limits)
-    counts = table.values(limits[0], _count, "a whole number of at least 0")
+    if not len(counts := table.values(limits[0], _count, "a whole number of at least 0")):
+        raise InputError(f"{source.path}: has no rows, so it sets no limit")
     return list(zip(table.ids(arms[0], "arm", distinct=True), map(int, counts), strict=True))

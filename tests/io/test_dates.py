@@ -91,6 +91,7 @@ def test_a_stray_date_is_named_and_does_not_move_the_latest_day(strays, alone):
     assert strays[0] in plan(week(DEC_7, extra=extra, users=0 if alone else 60), "--last-days=7")
     assert last_day() == "2020-12-11"
     assert bc.load("state").counts.trials.sum() == 60 + len(strays)
+    assert len(pd.read_csv("plan.csv")) == 60
 
 
 def test_a_stray_date_moves_no_window_in_python():

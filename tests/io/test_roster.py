@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from bayes_collab import InputError
+from bayes_collab import InputError, Notice
 from bayes_collab.data import limits
 from bayes_collab.io.matrix import read_matrix
 from bayes_collab.io.roster import (
@@ -129,13 +129,21 @@ def test_capacity_forms(write):
         ["pm=0", "1200"],
     ):
         assert read_capacity(values, arms=["7", "pm"]) == {"7": 1200, "pm": 0}
-    for values in ("am=-1", "am=1.5", "am=1.000", "=3", ["am=1", "am=2"], "no-such-file"):
+    for values in (
+        "am=-1",
+        "am=1.5",
+        "am=1.000",
+        "=3",
+        ["am=1", "am=2"],
+        "no-such-file",
+        write("arm,max\n"),
+    ):
         with pytest.raises(InputError):
             read_capacity(values)
 
 
 def test_matrix(write, tmp_path):
-    matrix = read_matrix(write("id;slot_7;slot_10\n02;0,25;1\n2;50%;0\n"))
+    matrix = read_matrix(write("id;slot_7;slot_10;Remarks\n02;0,25;1;ok\n2;50%;0;\n"))
     assert matrix.to_dict("index") == {
         "02": {"slot_7": 0.25, "slot_10": 1},
         "2": {"slot_7": 0.5, "slot_10": 0},
@@ -174,6 +182,15 @@ def test_a_column_is_numbers_only_if_every_cell_is(write):
         "a": {"score": 1.5, "ward": "07", "phone": "+15550100", "school": "None"},
         "b": {"score": -1, "ward": "8", "phone": "+15550101", "school": "2"},
     }
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [(["21", "30", "25", "#DIV/0!"], "categories.*#DIV/0!"), (["Pune", "PUNE"], "look alike")],
+)
+def test_a_slip_in_a_rosters_column_is_pointed_out(cells, message):
+    with pytest.warns(Notice, match=message):
+        assert numbers_if_all(pd.Series(cells)).tolist() == cells
 
 
 def test_a_grid_past_the_limit_is_refused_before_its_cells_are_read(write, monkeypatch):
