@@ -8,7 +8,7 @@ from bayes_collab.io.row_checks import RowChecks
 
 HEADER_AGAIN = "the header again"
 _FEWEST = 10  # different rows that repeat, below which chance may explain it
-_ROWS_READ = 2_000_000  # beyond which the rows of some of the users tell as much
+_ROWS_READ = 300_000  # beyond which the rows of some of the users tell as much
 
 
 def require_one_copy(rows: RowChecks, calls: str) -> None:

@@ -93,9 +93,8 @@ def numbers_if_all(text: pd.Series) -> pd.Series:
     numbers = np.array([number(cell) for cell in cells], float)
     if (is_word := np.isnan(numbers)).any():
         if is_word.mean() < 1 / 3:
-            notify(
-                f"a roster's column of numbers is read as categories, as it has {quoted(cells[is_word][0])}"
-            )
+            word = quoted(cells[is_word][0])
+            notify(f"a roster's column of numbers is read as categories, as it has {word}")
         return text
     return pd.Series(np.append(numbers, np.nan)[codes], text.index, name=text.name)
 

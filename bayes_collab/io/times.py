@@ -146,7 +146,7 @@ def tally_dates(rows: RowChecks, options: ReadOptions, earlier: Earlier) -> None
             f"{count:,} date(s) could have the day or the month first, so those calls have no "
             f"date until {option('date_order')} says which. Slots do not depend on it"
         )
-    if count := tallied.get(None):
+    if count := tallied.get(None, 0):
         rows.summary.warn(f"{count:,} call(s) have no readable date, and are left without one")
     if not (found := {day: count for day, count in tallied.items() if day is not None}):
         return

@@ -82,6 +82,11 @@ def test_unreadable_dates_beside_an_arm_are_counted(write):
         bc.read_log(write("user,arm,time,reward\na,x,2020-12-07,1\nb,x,2020-13-07,1"))
 
 
+def test_a_frames_dates_are_not_dropped_in_silence():
+    with pytest.warns(bc.Notice, match="60 call.*without a date.*'07/12/2020 09:00'"):
+        CallHistory(["am"]).add(pd.read_csv(week(DEC_7, DMY)).assign(arm="am"))
+
+
 @pytest.mark.parametrize("strays", [["2021-01-08"], ["2020-12-21"], ["2021-02-08", "2021-05-08"]])
 @pytest.mark.parametrize("alone", [False, True])
 def test_a_stray_date_is_named_and_does_not_move_the_latest_day(strays, alone):
