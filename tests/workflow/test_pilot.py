@@ -14,7 +14,8 @@ from bayes_collab.evaluation.programme.world import SLOTS
 from bayes_collab.policies.planning.forecast import forecast
 from bayes_collab.storage.state import read_state
 from bayes_collab.workflow.pilot import Pilot
-from tests.storage.programme import LAX_GATE, command, everything_in, tree
+from tests.storage import programme
+from tests.storage.programme import LAX_GATE, USERS, command, everything_in, tree
 from tests.workflow.dialler import Dialler, as_json, written
 
 
@@ -489,6 +490,19 @@ def test_bad_input_is_one_message_and_changes_nothing(arguments, message):
     result = command(arguments + " --policy real" * arguments.startswith("plan"), 2)
     assert message in result.stderr and not result.stdout
     assert tree() == before
+
+
+@pytest.mark.slow
+def test_the_weekly_report_shows_reach_only_by_named_columns():
+    sampler, gate = bc.Gibbs(chains=2, warmup=10, draws=8), bc.Gate(**LAX_GATE)
+    bc.save_model("quick.toml", bc.LowRankMixture(rank=2), sampler=sampler, gate=gate)
+    programme.calls(0).to_csv("calls.csv", index=False)
+    pd.DataFrame({"user": USERS}).to_csv("people.csv", index=False)
+    add_to_roster(hiv_status=["reactive", "clear"], district=["upland"] * 20 + ["coast"] * 20)
+    for by in ("", "--by district"):
+        command(f"plan calls.csv --model quick.toml --roster people.csv --report r.html {by}")
+        page = Path("r.html").read_text()
+        assert "hiv_status" not in page and ("upland" in page) == bool(by)
 
 
 @pytest.mark.slow

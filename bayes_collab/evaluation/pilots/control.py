@@ -145,10 +145,11 @@ def _account_for(elsewhere: pd.DataFrame, request: Request, is_listed: np.ndarra
         return
     assert request.allowed is not None  # with nothing closed, every call gets its slot
     rows = located(request.asked, pd.Index(elsewhere["user"]))
-    if (is_free := request.allowed[:, is_listed].all(axis=1)[rows]).any():
+    if (is_free := request.allowed[rows][:, is_listed].all(axis=1)).any():
         raise InputError(
             f"--control-slots has no room for all the calls of {elsewhere['date'][is_free].min()}. "
-            "Add a slot that is open on that day, or lower --least-gap or that day's attempts"
+            "Its slots have passed, are closed on that day, or cannot hold its attempts. Add a "
+            "slot, give a later --start, or lower --least-gap"
         )
     notify(
         f"{len(elsewhere):,} call(s) of the control group are outside --control-slots, because "

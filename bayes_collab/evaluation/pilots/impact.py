@@ -197,7 +197,7 @@ def _outcomes(members: pd.Index, frame: pd.DataFrame) -> dict[str, Floats]:
 
 
 def _plus(first: _Totals, second: _Totals) -> _Totals:
-    return first._make(map(np.add, first, second))
+    return type(first)(*map(np.add, first, second))
 
 
 def _withhold_if_unequal(rows: _Rows, returns: Returns, side: NDArray[np.intp]) -> bool:
@@ -223,7 +223,7 @@ def _mean(own: _Sums, cells: NDArray[np.intp]) -> _Means:
     """
 
     def total(values: Floats) -> Floats:
-        return np.bincount(cells, values, 2 * (cells.max(initial=0) // 2 + 1))
+        return np.bincount(cells, values, 2 * (cells.max(initial=0) // 2 + 1)).astype(float)
 
     reach, weight = own.reach / np.maximum(own.weeks, 1), total(own.weight)
     both = total(own.reach).reshape(-1, 2).sum(axis=1) / total(own.weeks).reshape(-1, 2).sum(axis=1)
