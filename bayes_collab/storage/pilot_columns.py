@@ -5,24 +5,24 @@ That also clears the pilots which were saved with every column, and no mark on a
 """
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+
+import pandas as pd
 
 from bayes_collab.data.parquet import opened
 from bayes_collab.errors import notify
 from bayes_collab.evaluation.pilots.design import COVARIATE
 from bayes_collab.io.cells import plain
-
-if TYPE_CHECKING:
-    from bayes_collab.storage.state import State
+from bayes_collab.storage.programme import Programme
 
 BY = "by "  # in place of COVARIATE
 
 
-def keep_named(state: "State", by: Iterable[str] = ()) -> None:
+def keep_named(
+    programme: Programme, covariates: pd.DataFrame | None, by: Iterable[str] = ()
+) -> None:
     """Mark the columns called `by`, and clear every pilot of those that nothing names."""
-    programme, covariates, cleared = state.programme, state.policy.covariates, set()
     learnt = set() if covariates is None else {plain(str(name)) for name in covariates}
-    asked = set(map(plain, by))
+    asked, cleared = set(map(plain, by)), set()
     for file_name in [name for name in programme.tables if name.startswith("pilot-")]:
         with opened(programme.tables[file_name]) as file:
             headers = file.schema_arrow.names

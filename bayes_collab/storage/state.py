@@ -126,7 +126,7 @@ def read_state(folder: Folder, model: "OwnModel" = None) -> State:
 def write_state(folder: Folder, state: State) -> None:
     """Commit. The caller holds the folder's lock."""
     state.erase_forgotten()
-    pilot_columns.keep_named(state)
+    pilot_columns.keep_named(state.programme, state.policy.covariates)
     programme, snapshot = state.programme, state.policy.snapshot()
     if (posterior := state.policy.posterior) is not None:
         programme.drop_posterior()

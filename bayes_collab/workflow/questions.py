@@ -52,7 +52,7 @@ def impact(
         >>> found.overall.loc["delivered", ["gain", "low", "high"]]  # doctest: +SKIP
     """
     held = state if isinstance(state, State) else read_state(state)
-    pilot_columns.keep_named(held)
+    pilot_columns.keep_named(held.programme, held.policy.covariates)
     if (pilot := Pilot.kept_by(held)) is None:
         raise InputError("the state has had no control group. Start one with `plan --control 0.2`")
     by = (
@@ -70,7 +70,7 @@ def breakdown_columns(
     state: State, roster: Path | None, names: Sequence[str]
 ) -> pd.DataFrame | None:
     """For `impact`. What members had on joining comes first, as a roster lacks those who left."""
-    pilot_columns.keep_named(state, names)
+    pilot_columns.keep_named(state.programme, state.policy.covariates, names)
     if not names or (pilot := Pilot.kept_by(state)) is None:
         return None
     kept = spelt_as(pilot.design.covariates(), names)

@@ -17,7 +17,7 @@ from bayes_collab.workflow.job import Job
 
 def named_columns(job: Job, state: State, users: pd.Index) -> pd.DataFrame:
     """Those of `--by` and the covariates, for a pilot or a report. No other is ever used."""
-    pilot_columns.keep_named(state, job.by)
+    pilot_columns.keep_named(state.programme, state.policy.covariates, job.by)
     columns = roster_columns(state, job.roster, job.by, users)
     has_pilot = job.control or any(each.get("pilot") for each in state.programme.rounds[-1:])
     if (known := state.policy.covariates) is None or not (has_pilot or job.report):
