@@ -78,6 +78,7 @@ def main() -> None:
                 write_log(folder / log, *contents)
         if name == "history":
             shutil.rmtree(folder / "state", ignore_errors=True)
+            (folder / "plan.csv").unlink(missing_ok=True)
         program = [sys.executable, "-c", TIMER.format(code=CASES[name], name=name)]
         subprocess.run(program, cwd=folder, env=environment, stdout=subprocess.DEVNULL, check=True)
 

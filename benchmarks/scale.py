@@ -193,6 +193,7 @@ def growth(options: argparse.Namespace) -> None:
     # The first run fills the compile cache, which would otherwise flatter the growth.
     for users in (100_000, 100_000, 1_000_000):
         shutil.rmtree(options.folder / "state", ignore_errors=True)
+        (options.folder / "plan.csv").unlink(missing_ok=True)
         if not (log := options.folder / f"history-{users}.parquet").exists():
             apart(write_log, log, users)
         flags = f"--state state --capacity {users // 12} --report report.html {options.flags}"
@@ -204,6 +205,7 @@ def machines(options: argparse.Namespace) -> None:
     folder, half = options.folder, options.users // 2
     for name, rows in {"all": EVERYONE, "0": slice(half), "1": slice(half, None)}.items():
         shutil.rmtree(folder / f"state-{name}", ignore_errors=True)
+        (folder / f"plan-{name}.csv").unlink(missing_ok=True)
         if not (log := folder / f"share-{name}.parquet").exists():
             apart(write_log, log, options.users, rows)
     job = "plan share-{0}.parquet --state state-{0} --out plan-{0}.csv "

@@ -1,6 +1,5 @@
 """`bayes-collab compare`: which rank or model predicts the logs best."""
 
-import warnings
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -79,9 +78,7 @@ def compare(
         tell(f"Fitting {name}")
         fits[name] = fit_for_diagnosis(log, keywords)
     limit = {} if max_cells is None else {"max_cells": max_cells}
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Pareto k")  # printed below
-        result = comparison.compare(fits, seed=fitting.get("seed", 0), **limit)
+    result = comparison.compare(fits, seed=fitting.get("seed", 0), **limit)
     verdicts = "\n".join(f"{name}: {fit.verdict.headline()}" for name, fit in fits.items())
     table = result.table.reset_index()
     if out:

@@ -1,6 +1,5 @@
 """`bayes-collab elicit`: a model file from statements, and from an earlier programme's log."""
 
-import warnings
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -86,9 +85,7 @@ def elicit(
             posterior.fit.arms.tolist() if posterior else _usual_arms(keywords["model"], reading)
         )
     options = {"past": posterior, "strength": strength, "users": users, "seed": keywords["seed"]}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", elicitation.ElicitationWarning)  # printed below
-        prior = elicitation.elicit(listed, statements, model=keywords["model"], **options)
+    prior = elicitation.elicit(listed, statements, model=keywords["model"], **options)
     data = {"statements": prior.table, "implied": prior.implied.reset_index(), "model": None}
     if prior.problems and not closest:
         error = "a statement is missed, so nothing was written. --closest overrides this"

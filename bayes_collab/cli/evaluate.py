@@ -1,6 +1,5 @@
 """`bayes-collab evaluate`: what a policy would have gained on the analyst's own log."""
 
-import warnings
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +12,6 @@ from bayes_collab.cli.options import FILE, Keywords
 from bayes_collab.cli.outputs import TABLE_SUFFIXES, require_output
 from bayes_collab.cli.policy_options import factories
 from bayes_collab.cli.unattended import Result, shows_bars, unattended
-from bayes_collab.errors import notify
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -68,9 +66,7 @@ def evaluate(
 
     chosen = factories(policies, fitting)
     log = read_log(logs, **reading)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", evaluation.EvaluationWarning)  # printed below
-        result = evaluation.evaluate(log, chosen, progress=shows_bars(), **options)
+    result = evaluation.evaluate(log, chosen, progress=shows_bars(), **options)
     if out:
         write_plan(result.table, out)
     text = (
@@ -79,8 +75,6 @@ def evaluate(
         f"{_table(result.table, options['level'])}"
     )
     data = {"plans": result.plans, "learn_from": result.learn_from, "estimates": result.table}
-    for warning in result.warnings:
-        notify(warning)
     return Result(text, data)
 
 

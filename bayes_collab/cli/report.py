@@ -1,6 +1,5 @@
 """`bayes-collab report`: fit the logs, and write the diagnostic report."""
 
-import warnings
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,7 +13,6 @@ from bayes_collab.cli.main import GATE_FAILED
 from bayes_collab.cli.options import FILE, Keywords
 from bayes_collab.cli.outputs import PAGE_SUFFIXES, require_output
 from bayes_collab.cli.unattended import Result, shows_bars, unattended
-from bayes_collab.errors import ConvergenceWarning
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -60,11 +58,9 @@ def report(
 
 
 def fit_for_diagnosis(log: "pd.DataFrame | Counts", keywords: Keywords) -> "Posterior":
-    """A failed gate neither warns nor raises here, as the command prints the verdict."""
+    """A failed gate only warns here, as the command is for finding out why."""
 
     from bayes_collab.inference.fitting import fit
 
     gate = replace(keywords["gate"], on_fail="warn")
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        return fit(log, **keywords | {"gate": gate}, progress=shows_bars())
+    return fit(log, **keywords | {"gate": gate}, progress=shows_bars())

@@ -8,6 +8,7 @@ import pandas as pd
 from bayes_collab.elicitation.beliefs import interval
 from bayes_collab.elicitation.matching import TOLERANCE, Match
 from bayes_collab.elicitation.statements import percent
+from bayes_collab.errors import Notice
 from bayes_collab.models.protocol import Model
 
 SURE = 0.9
@@ -15,7 +16,7 @@ RARELY = 0.1
 ALL_ARMS = "all arms"
 
 
-class ElicitationWarning(UserWarning):
+class ElicitationWarning(Notice):
     """The prior misses one or more statements."""
 
 

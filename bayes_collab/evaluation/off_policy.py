@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from bayes_collab.errors import require_number, require_one_of, require_whole
+from bayes_collab.errors import Notice, require_number, require_one_of, require_whole
 from bayes_collab.evaluation.catalogue import Policies, as_factories
 from bayes_collab.evaluation.estimators import Estimate, estimate
 from bayes_collab.evaluation.replay import OrderedCalls, replay
 
 
-class EvaluationWarning(UserWarning):
+class EvaluationWarning(Notice):
     """The log cannot tell what the policy would have done, or only under an assumption."""
 
 

@@ -1,7 +1,9 @@
 """The one module that imports ArviZ. It hides the differences between 0.23 and 1.x."""
 
+import os
 import warnings
 from collections.abc import Callable, Mapping
+from tempfile import TemporaryDirectory
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,7 +14,13 @@ from scipy.stats import rankdata
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore", FutureWarning)  # 0.23 announces 1.0 on import
-    import arviz as az
+    try:
+        import arviz as az
+    except OSError:  # and notes that it has in the user's cache folder, which may be read-only
+        from unittest.mock import patch
+
+        with TemporaryDirectory() as home, patch.dict(os.environ, HOME=home, XDG_CACHE_HOME=home):
+            import arviz as az
 
 Container: TypeAlias = Any  # an InferenceData under ArviZ 0.23, and a DataTree under 1.x
 Chains: TypeAlias = Float[np.ndarray, "chains draws quantities"]

@@ -1,6 +1,5 @@
 """PSIS-LOO over user x arm cells, and the comparison of fits by it."""
 
-import warnings
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
@@ -11,7 +10,7 @@ from scipy.special import logsumexp
 
 from bayes_collab.data.counts import Counts
 from bayes_collab.data.ids import located
-from bayes_collab.errors import InputError
+from bayes_collab.errors import InputError, notify
 from bayes_collab.inference import arviz_bridge
 from bayes_collab.inference.checks.samples import (
     MAX_CELLS,
@@ -170,7 +169,7 @@ def _pareto_warning(cells: pd.DataFrame, name: str) -> tuple[str, ...]:
         f"{name} (up to {cells['pareto_k'].max():.2f}). Their estimates are unreliable, and "
         "tend to flatter the fit. If they are many, use calibration on held-out calls instead."
     )
-    warnings.warn(message, UserWarning, stacklevel=3)
+    notify(message)
     return (message,)
 
 
