@@ -9,8 +9,9 @@ from .inference.posterior.queries import Posterior as Posterior
 from .inference.verdict import Verdict as Verdict
 from .io.plan_file import write_plan as write_plan
 from .io.reader import read_log as read_log
+from .models.calls.model import CallRegression as CallRegression
 from .models.cluster.model import ClusterMixture as ClusterMixture
-from .models.dated.model import DatedMixture as DatedMixture
+from .models.default import DefaultModel as DefaultModel
 from .models.hierarchical.model import HierarchicalMixture as HierarchicalMixture
 from .models.low_rank.model import LowRankMixture as LowRankMixture
 from .models.protocol import Model as Model

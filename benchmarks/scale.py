@@ -39,7 +39,6 @@ from bayes_collab.cli.fit_options import use_compilation_cache
 from bayes_collab.cli.main import GATE_FAILED
 from bayes_collab.data.counts import Counts
 from bayes_collab.data.history import CallHistory
-from bayes_collab.data.recent import RECENT_CALLS
 from bayes_collab.evaluation import make_problem
 from bayes_collab.storage import folder as folders
 from bayes_collab.storage.state import State, read_state, write_state
@@ -116,7 +115,7 @@ def prepare_week(folder: Path, users: int, week: int) -> None:
         for number in trange(held.exports_added + 1, week, desc="history", disable=None):
             programme.add_week(held, number)
             if number % 8 == 0 or number == week - 1:  # a stopped run then loses little
-                held.recent(RECENT_CALLS)
+                held.ordered()
                 write_state(path, state)
     programme.write_week(folder / "export.csv", week)
 

@@ -69,10 +69,10 @@ def compare(
     from bayes_collab.io.reader import read_for_fitting
 
     settings = {name: fit_keywords(fitting | flags) for name, flags in candidates.items()}
-    dated = [name for name, keywords in settings.items() if keywords["model"].for_dated_calls()]
-    log, summary = read_for_fitting(logs, bool(dated), **reading)
+    ordered = [name for name, keywords in settings.items() if keywords["model"].reads_order]
+    log, summary = read_for_fitting(logs, bool(ordered), **reading)
     if isinstance(log, Counts) and not (models or ranks):
-        settings = {name: keywords for name, keywords in settings.items() if name not in dated}
+        settings = {name: keywords for name, keywords in settings.items() if name not in ordered}
     fits = {}
     for name, keywords in settings.items():
         tell(f"Fitting {name}")
@@ -93,7 +93,8 @@ def _candidates(models: tuple[str, ...], ranks: tuple[str, ...]) -> dict[str, Ke
     if not all(text.isdecimal() for text in texts):
         raise InputError(f"--rank takes whole numbers, such as 2,4,8, not {','.join(ranks)!r}")
     by_rank = {f"rank {int(text)}": {"rank": int(text)} for text in texts} or {"": {}}
-    by_model = {name: {"model": name} for name in models or (() if texts else MODEL_NAMES)}
+    built_in = [name for name in MODEL_NAMES if name != "default" and not texts]
+    by_model = {name: {"model": name} for name in models or built_in}
     pairs = product((by_model or {"": {}}).items(), by_rank.items())
     found = {f"{model} {rank}".strip(): one | other for (model, one), (rank, other) in pairs}
     if len(found) < 2:

@@ -115,8 +115,8 @@ def _fitted(
 ) -> tuple["Posterior", str]:
     """The earlier programme's fit, and what to print of it."""
     from bayes_collab.elicitation.learning import fit_earlier
-    from bayes_collab.io.reader import count_logs
+    from bayes_collab.io.reader import read_for_fitting
 
-    counts, summary = count_logs(logs, **reading)
-    posterior = fit_earlier(counts, strength, progress=shows_bars(), **keywords)
+    log, summary = read_for_fitting(logs, keywords["model"].reads_order, **reading)
+    posterior = fit_earlier(log, strength, progress=shows_bars(), **keywords)
     return posterior, f"{summary}\n\n{posterior.verdict}\n\n"

@@ -66,11 +66,9 @@ def _as_text(found: "Explanation", level: float) -> str:
     parts.append(
         f"Rates {source}, with {level:.0%} intervals{best}\n{_table(found.rates.reset_index())}"
     )
-    if found.phone_off is None:
-        parts.append("Only a model of dated calls can tell the chance that the phone is off.")
-    else:
+    if found.phone_off is not None:
         parts.append(
-            f"The chance that the phone is off as the plan starts is {found.phone_off:.0%}."
+            f"As the plan starts, the chance that the phone is off is {found.phone_off:.0%}."
         )
     if len(found.plan):
         shown = found.plan.filter(["attempt", "date", "time", "arm", "expected"])

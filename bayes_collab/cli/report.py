@@ -43,7 +43,7 @@ def report(
     from bayes_collab.reports.page import write_report
 
     keywords = fit_keywords(fitting)
-    log, summary = read_for_fitting(logs, bool(keywords["model"].for_dated_calls()), **reading)
+    log, summary = read_for_fitting(logs, keywords["model"].reads_order, **reading)
     posterior = fit_for_diagnosis(log, keywords)
     check = write_report(posterior, out, show_ids=show_ids, reading=summary)
     passed, checked = posterior.verdict.passed, [] if check is None else [check.in_words()]

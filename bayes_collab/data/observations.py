@@ -10,7 +10,7 @@ from jaxtyping import Int
 from bayes_collab.data.counts import Counts
 from bayes_collab.data.covariates import Covariates
 from bayes_collab.data.ids import located
-from bayes_collab.data.recent import RecentCalls
+from bayes_collab.data.ordered import OrderedCalls
 from bayes_collab.errors import InputError
 
 GOALS = ("pickup", "engagement")
@@ -37,9 +37,11 @@ class Observations:
     table: Counts  # its `arms` label the columns
     arms: pd.Index
     goal: str = "pickup"
-    recent: RecentCalls | None = None  # some of the same calls, for a model of dated calls
+    ordered: OrderedCalls | None = None  # the same calls in order, for a model that reads them so
     covariates: Covariates | None = None  # by id, and so of newcomers too
-    period: tuple[int, int] | None = None  # the minutes fitted on, where other machines had a say
+    timing: tuple | None = (
+        None  # such a model's `Timing`, in which other machines may have had a say
+    )
 
     @classmethod
     def of(
@@ -91,11 +93,13 @@ class Observations:
         """The rows of `users` in that order, with no calls for anyone who was never seen."""
         if users is self.users:
             return self
-        recent = self.recent.take(located(self.users, users)) if self.recent else None
-        return replace(self, table=self.table.for_users(users), recent=recent)
+        ordered = None if self.ordered is None else self.ordered.take(located(self.users, users))
+        return replace(self, table=self.table.for_users(users), ordered=ordered)
 
     def without_calls(self) -> Self:
         """The same users before anyone was called."""
         zeros = np.broadcast_to(np.int32(0), self.trials.shape)
-        recent = self.recent.take(np.full(len(self.users), -1)) if self.recent else None
-        return replace(self, table=Counts(self.users, self.table.arms, zeros, zeros), recent=recent)
+        ordered = None if self.ordered is None else OrderedCalls.none(len(self.users))
+        return replace(
+            self, table=Counts(self.users, self.table.arms, zeros, zeros), ordered=ordered
+        )

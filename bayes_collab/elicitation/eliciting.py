@@ -16,6 +16,7 @@ from bayes_collab.elicitation.result import Elicitation, ElicitationWarning
 from bayes_collab.elicitation.statements import Statement
 from bayes_collab.errors import InputError, require_whole
 from bayes_collab.inference.posterior.queries import Posterior
+from bayes_collab.models.default import DefaultModel
 from bayes_collab.models.elicitation import PriorFamily
 from bayes_collab.models.protocol import Model
 from bayes_collab.models.registry import MODELS, default_model
@@ -39,7 +40,7 @@ def elicit(
     Args:
         arms: The arms' ids.
         statements: Any number of `PickUp`, `HardToReach` and `Routine`.
-        model: The model whose prior is the starting point. The default is HierarchicalMixture.
+        model: The model whose prior is the starting point. The default is DefaultModel.
         past: An earlier programme's log, or a Posterior from one, which brings its own model.
         strength: How many people of `past` the prior is worth. The default is 100.
         users: Everyone. It is needed only to combine a group's prior with others' shares.
@@ -59,14 +60,17 @@ def elicit(
     said = _checked(statements)
     everyone = None if users is None else as_ids(users, "user").unique()
     if isinstance(past, Posterior):
-        if model is not None and model != past.fit.settings.model:
+        if model is not None and model not in (past.fit.settings.model, past.fit.asked):
             raise InputError("past was fitted with another model. Leave model out, or give a log")
-        model = past.fit.settings.model
+        model = model or past.fit.asked or past.fit.settings.model
     family, origin = _family(default_model() if model is None else model, arms), None
     if past is not None:
         Beliefs(said, family, everyone)  # refuses a mistake before the slow part
         posterior = _posterior(past, family, strength, seed)
-        start, origin = learnt(_family(family.model, posterior.fit.arms), posterior, strength)
+        fitted = _family(posterior.fit.settings.model, posterior.fit.arms)
+        start, origin = learnt(fitted, posterior, strength)
+        if isinstance(family.model, DefaultModel):
+            start = family.model.with_priors_of(start)
         family = _family(start, arms)
     elif strength is not None:
         raise InputError("strength says how much to trust an earlier log, but none was given")
@@ -111,7 +115,7 @@ def _posterior(
         return past
     counts = Counts.of(past)
     _require_shared_arm(counts.arms, family.arms)
-    return fit_earlier(counts, strength, model=family.model, seed=seed)
+    return fit_earlier(past, strength, model=family.model, seed=seed)
 
 
 def _require_shared_arm(earlier: pd.Index, arms: pd.Index) -> None:

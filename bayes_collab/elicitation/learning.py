@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bayes_collab.data.counts import Counts
 from bayes_collab.errors import ConvergenceError, InputError, require_number
@@ -29,13 +30,13 @@ def checked_strength(strength: float | None, people: int) -> float:
     return strength
 
 
-def fit_earlier(counts: Counts, strength: float | None, **keywords: Any) -> Posterior:
+def fit_earlier(log: pd.DataFrame | Counts, strength: float | None, **keywords: Any) -> Posterior:
     """`fit`, on at least `strength` people. No rule can stand in for a failed fit here."""
     gate = keywords.get("gate") or Gate()
     keywords["gate"] = replace(gate, on_fail="raise") if gate.on_fail == "fallback" else gate
-    enough = int(np.ceil(checked_strength(strength, len(counts.users))))
+    enough = int(np.ceil(checked_strength(strength, len(Counts.of(log).users))))
     keywords.setdefault("max_users", max(_FITTED_USERS, enough))
-    return fit(counts, **keywords)
+    return fit(log, **keywords)
 
 
 def learnt(family: PriorFamily, posterior: Posterior, strength: float | None) -> tuple[Model, str]:

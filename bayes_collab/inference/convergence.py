@@ -27,10 +27,11 @@ def sample_until_passed(run: Run, length: int, monitor: Monitor) -> tuple[Draws,
     lengths = [length << extension for extension in range(gate.extensions + 1)]
     draws = run.sample(min(max(length, run.resampled_length), lengths[-1]))
     while True:
-        # The cells cost ten times as much to check, and cannot rescue a failure.
-        verdict = monitor.judge(draws, with_cells=False)
+        # The cells may cost ten times as much to check, and cannot rescue a failure.
+        verdict = monitor.judge(draws, with_cells=monitor.watches_vectors)
         may_be_symmetric = verdict.diagnosis == "separate modes" and not monitor.has_rank
-        if has_cells := verdict.passed or may_be_symmetric:
+        has_cells = monitor.watches_vectors
+        if not has_cells and (has_cells := verdict.passed or may_be_symmetric):
             verdict = monitor.judge(draws)
         if verdict.passed or _is_hopeless(verdict) or not gate.extensions:
             break

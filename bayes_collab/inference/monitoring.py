@@ -27,13 +27,15 @@ class Monitor:
     arms: Sequence[object]
     cell_names: Sequence[str]
     has_rank: bool = True
+    watches_vectors: bool = False  # every value of them, where no labels can switch
 
     @classmethod
     def of(cls, settings: FitSettings, arms: pd.Index, cells: Cells) -> Self:
         """`arms` has all of the model's columns."""
         # By row and not by id, so that a verdict can be shared without naming anyone.
         names = [f"{_CELL}{row}, {arms[column]}]" for row, column in zip(*cells, strict=True)]
-        return cls(settings.gate, arms.tolist(), names, hasattr(settings.model, "rank"))
+        model = settings.model
+        return cls(settings.gate, arms.tolist(), names, hasattr(model, "rank"), model.reads_order)
 
     def quantities(self, draws: Draws) -> Arrays:
         """Chains x draws of everything that is monitored, as `Fit.monitored` holds it."""
@@ -52,7 +54,7 @@ class Monitor:
         _require_sites("monitor", self.gate.monitor, "shared site", list(sites))
         _require_sites("ignore", self.gate.ignore, "site", [*sites, *draws.local])
         quantities = {"log_likelihood": draws.generated.log_likelihood}
-        scalars = [name for name in draws.shared if sites[name].ndim == 2]
+        scalars = [name for name in draws.shared if sites[name].ndim == 2 or self.watches_vectors]
         for name in (*scalars, *self.gate.monitor):
             for index in np.ndindex(sites[name].shape[2:]):
                 quantities[f"{name}{list(index) or ''}"] = sites[name][:, :, *index]

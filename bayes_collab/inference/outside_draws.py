@@ -1,7 +1,7 @@
 """A fit from draws that another program made."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import jax
@@ -13,6 +13,7 @@ from numpyro import handlers
 from bayes_collab.data.counts import Counts
 from bayes_collab.data.ids import Id, as_distinct_ids, positions
 from bayes_collab.data.observations import Observations
+from bayes_collab.data.ordered import OrderedCalls
 from bayes_collab.errors import InputError
 from bayes_collab.inference.gate import Gate
 from bayes_collab.inference.monitoring import Monitor, monitored_cells
@@ -20,6 +21,8 @@ from bayes_collab.inference.posterior.fit import Fit, seeded
 from bayes_collab.inference.settings import FitSettings
 from bayes_collab.inference.verdict import Verdict
 from bayes_collab.models.blocks import Layout
+from bayes_collab.models.calls.weights import ANSWER
+from bayes_collab.models.default import DefaultModel
 from bayes_collab.models.draws import Draws
 from bayes_collab.models.sites import Arrays, Position, Sites
 from bayes_collab.models.tracing import NumPyroModel, is_per_user, site_bijection, trace_at
@@ -59,6 +62,16 @@ def fit_from_samples(
         raise InputError("the log has no calls, so the draws are of no posterior")
     observations = Observations.of(counts, goal, covariates)
     settings = FitSettings.of(model, OutsideSampler(), gate, goal, None)
+    if isinstance(settings.model, DefaultModel):  # the draws' sites say which it stood for
+        is_calls = isinstance(samples, Mapping) and ANSWER in samples
+        settings = replace(
+            settings,
+            model=settings.model.for_retries() if is_calls else settings.model.for_counts(),
+        )
+    if settings.model.reads_order and isinstance(log, pd.DataFrame):
+        calls = OrderedCalls.of_log(log, counts.users, counts.arms)
+        observations = replace(observations, ordered=calls)
+    observations = settings.model.prepared(observations)
     lined_up, inputs = (
         settings.model_for(observations),
         settings.model.inputs(observations, counts.users),

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from difflib import get_close_matches
 from typing import Any, Self
 
@@ -87,11 +87,6 @@ class FitSettings:
         sampler, gate = (from_table(section, table[section]) for section in ("sampler", "gate"))
         return cls.of(model, sampler, gate, table["goal"], table["max_users"])
 
-    def for_dated_calls(self) -> Self | None:
-        """The settings for a log whose calls have times, or None if the model ignores them."""
-        model = self.model.for_dated_calls()
-        return None if model is None else replace(self, model=model)
-
     def lined_up(self, arms: pd.Index) -> Model:
         """The model over these arms. Raises InputError if its priors or sites do not suit them."""
         model = self.model.for_columns(arms, outcome_count(self.goal))
@@ -128,12 +123,13 @@ class FitSettings:
         table, most = observations.table, self.max_users
         if _LARGEST_SAMPLE < self._needed_sample(observations) < np.inf:
             most = _LARGEST_SAMPLE
+        if most is None and len(observations.ordered or ()) > self.model.most_calls:
+            most = max(
+                1, int(len(table.users) * self.model.most_calls / len(observations.ordered or ()))
+            )
         if most is None or len(table.users) <= most or not self.model.sums_out_users:
             return table
-        # A row keeps its ticket from round to round, so the sample changes only as users join.
-        tickets = np.random.default_rng(0).random(len(table.users))
-        rows = np.sort(np.argpartition(tickets, most)[:most])
-        return in_rows(observations, rows).table
+        return in_rows(observations, sampled_rows(len(table.users), most)).table
 
     def _needed_sample(self, observations: Observations) -> Any:
         """Infinite where no sample is to stand in for everyone."""
@@ -144,11 +140,17 @@ class FitSettings:
         if (summed := self.model.summed_out(observations)) is None:
             return np.inf
         model = summed.for_observations(observations)
-        inputs = model.inputs(replace(observations, recent=None), observations.users[:1])
+        inputs = model.inputs(observations, observations.users[:1])
         sites = jax.eval_shape(lambda: trace_at(model, inputs, {}).position().shared)
         values = sum(site.size for site in sites.values())
         layout = Layout.of(max(_LEAST_SAMPLE, _USERS_A_VALUE * values))
         return layout.blocks * layout.size
+
+
+def sampled_rows(users: int, most: int) -> np.ndarray:
+    """A row keeps its ticket from round to round, so the sample changes only as users join."""
+    tickets = np.random.default_rng(0).random(users)
+    return np.sort(np.argpartition(tickets, most)[:most]) if most < users else np.arange(users)
 
 
 def to_table(section: str, value: Any) -> Table:

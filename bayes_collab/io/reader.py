@@ -103,13 +103,13 @@ def read_log(
 
 
 def read_for_fitting(
-    paths: Paths, wants_times: bool, **options: Any
+    paths: Paths, wants_order: bool, **options: Any
 ) -> tuple[pd.DataFrame | Counts, str]:
-    """The log if its times are wanted and it has any, or else its counts. Also what was read."""
+    """The log if its order is wanted and it has one, or else its counts. Also what was read."""
     reading = ReadOptions(**options)
     with connect() as db:
         exports = _read_all(db, paths, reading)
-        if wants_times and any("time" in export.columns for export in exports):
+        if wants_order and any({"time", "attempt"} & set(export.columns) for export in exports):
             return (log := _log_of(exports, reading)), log.attrs["summary"]
         counts, summary = _counted(exports, reading)
         return counts, str(summary)

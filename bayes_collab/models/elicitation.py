@@ -225,3 +225,12 @@ def matched_beta(draws: np.ndarray) -> np.ndarray:
 def rounded(values: np.ndarray) -> np.ndarray:
     """To four figures, which keeps a model file readable."""
     return np.vectorize(lambda value: float(f"{value:.4g}"))(values)
+
+
+def blended_normal(
+    mean: np.ndarray, sd: np.ndarray, draws: np.ndarray, weight: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and sd of a normal prior after `weight` of the way to the posterior's `draws`."""
+    before, after = 1 / np.square(sd), 1 / draws.var(axis=0)
+    precision = blended(before, after, weight)
+    return blended(mean * before, draws.mean(axis=0) * after, weight) / precision, precision**-0.5

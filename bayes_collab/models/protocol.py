@@ -68,6 +68,9 @@ class Model(Config):
     archetype_sites: ClassVar[tuple[str, ...]] = ()
     user_archetype_sites: ClassVar[tuple[str, ...]] = ()  # the same, of users x archetypes
     has_levels: ClassVar[bool] = False  # of reachability
+    has_archetypes: ClassVar[bool] = False  # even with no such sites
+    reads_order: ClassVar[bool] = False  # whether it should be given `Observations.ordered`
+    most_calls: ClassVar[float] = np.inf  # with more, it is fitted on a sample of whole users
 
     def __call__(self, trials: CountTable, successes: CountTable | None = None) -> None:
         """Declare the sites, record "theta", and observe `successes` in the plate of users."""
@@ -119,9 +122,17 @@ class Model(Config):
             vars(model)["effects"] = Effects(terms_of(observations.covariates), groups)
         return model
 
-    def for_dated_calls(self) -> "Model | None":
-        """What to fit where calls have times. It is given `Observations.recent`."""
-        return None
+    def prepared(self, observations: Observations) -> Observations:
+        """With whatever this model adds to them, or without what it does not read."""
+        return replace(observations, ordered=None)
+
+    def notes(self, observations: Observations) -> tuple[str, ...]:
+        """What the verdict should say of how this model reads them."""
+        return ()
+
+    def labels(self) -> dict[str, list[str]]:
+        """For the values of any vector sites that have names."""
+        return {}
 
     @property
     def takes_covariates(self) -> bool:

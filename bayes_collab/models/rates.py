@@ -11,7 +11,8 @@ from scipy.special import gammaln
 from bayes_collab.data.counts import Counts
 from bayes_collab.data.covariates import Covariates
 from bayes_collab.data.observations import Observations
-from bayes_collab.data.recent import CallTable
+from bayes_collab.data.ordered import CallTable
+from bayes_collab.errors import InputError
 from bayes_collab.models.distributions import inside
 from bayes_collab.models.draws import Draws
 from bayes_collab.models.sites import Arrays
@@ -107,6 +108,11 @@ class Rates(ABC):
             weights /= weights.sum(axis=0)
         return result
 
+    def replayed(self, design: Counts, draws: DrawNumbers, rng: np.random.Generator) -> Arrays:
+        """Simulated counts by name, as draws x the cells of `design` that have trials."""
+        theta = self.theta(design.users, draws, rng)[..., self.observations.goal_columns]
+        return {"successes": binomial_counts(design, theta, rng)}
+
     def user_sites(self, users: pd.Index, draws: DrawNumbers, only: str | None = None) -> Arrays:
         """Every per-user site, or `only` one, on its natural scale, as draws x users x ..."""
         return {}
@@ -162,6 +168,14 @@ def spaced(total: int, count: int, turn: int = 0) -> DrawNumbers:
     """At most `count` of `total` draws, evenly spread over them and so over the chains."""
     count = min(count, total)
     return (np.arange(count) * total // count + turn) % total
+
+
+def binomial_counts(design: Counts, theta: PerDraw, rng: np.random.Generator) -> np.ndarray:
+    """Only the cells with calls, as in the log likelihood, where zeros would break PSIS."""
+    if not np.isfinite(theta).all():
+        raise InputError("this fit's draws are not all finite, so it predicts nothing")
+    is_called = design.trials > 0
+    return rng.binomial(design.trials[is_called], theta[:, is_called].clip(0, 1)).astype(np.int32)
 
 
 def binomial_log_likelihood(own: Counts | Observations, theta: PerDraw) -> PerDraw:

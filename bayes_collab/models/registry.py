@@ -20,12 +20,16 @@ MODELS = Registry(
         "bayes_collab.models.cluster.model:ClusterMixture",
         prior_family="bayes_collab.models.cluster.elicitation:ClusterFamily",
     ),
-    dated=Entry(
-        "bayes_collab.models.dated.model:DatedMixture",
+    calls=Entry(
+        "bayes_collab.models.calls.model:CallRegression",
+        prior_family="bayes_collab.models.calls.elicitation:CallFamily",
+    ),
+    default=Entry(
+        "bayes_collab.models.default:DefaultModel",
         prior_family="bayes_collab.models.hierarchical.elicitation:HierarchicalFamily",
     ),
 )
 
 
 def default_model() -> "Model":
-    return MODELS["hierarchical"](dated=True)
+    return MODELS["default"]()

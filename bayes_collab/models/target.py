@@ -71,6 +71,7 @@ class Target(Generic[ModelT]):
 
     # Of a step that `curvature` suggests, the share that is safe with no rejection to guard it.
     safe_share: ClassVar[float] = 1.0
+    has_one_mode: ClassVar[bool] = False  # and `start` is near it, so that warm-up can be short
 
     @classmethod
     def of(cls, model: ModelT, inputs: dict[str, PyTree], layout: Layout, cells: Cells) -> Self:
@@ -90,13 +91,19 @@ class Target(Generic[ModelT]):
 
     @classmethod
     def _of_blocks(
-        cls, model: ModelT, inputs: PyTree, present: PyTree, cell_rows: PyTree, cell_arms: PyTree
+        cls,
+        model: ModelT,
+        inputs: PyTree,
+        present: PyTree,
+        cell_rows: PyTree,
+        cell_arms: PyTree,
+        **more: PyTree,
     ) -> Self:
         """The arrays stay NumPy's until the runner places them on the machines."""
         numbers: PyTree = np.arange(len(present), dtype=np.int32)
         zeros = np.zeros(len(present), np.float32)
         blocks = Blocks(Block(inputs, present), numbers, zeros, cell_rows.astype(np.int32))  # type: ignore[arg-type]
-        return cls(blocks, cell_arms.astype(np.int32), np.float32(1), model)  # type: ignore[arg-type]
+        return cls(blocks, cell_arms.astype(np.int32), np.float32(1), model, **more)  # type: ignore[arg-type]
 
     @classmethod
     def _with_index(cls, model: ModelT, inputs: Arrays) -> dict[str, PyTree]:

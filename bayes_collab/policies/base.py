@@ -14,7 +14,6 @@ from bayes_collab.data.history import CallHistory
 from bayes_collab.data.history.newest import newest_call
 from bayes_collab.data.history.users import find
 from bayes_collab.data.ids import Id, as_distinct_ids, as_ids, located, positions
-from bayes_collab.data.recent import RECENT_CALLS
 from bayes_collab.data.strangers import notify_of_strangers
 from bayes_collab.errors import InputError, require_whole
 from bayes_collab.policies.features import Features
@@ -176,7 +175,7 @@ class BasePolicy(ABC):
         newest = None if calendar.get("start") is None else newest_call(self._history)
         request = Request.of(known, arms, retired, attempts, allowed, capacity, newest, **calendar)
         if request.calendar is not None:
-            pickup = pickup_by_attempt(self._history.recent(RECENT_CALLS), request.calendar)
+            pickup = pickup_by_attempt(self._history.ordered(), request.calendar)
             request = replace(request, pickup_by_attempt=pickup)
         return replace(request, contexts=contexts, spellings=ids)
 

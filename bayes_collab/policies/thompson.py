@@ -12,17 +12,16 @@ from bayes_collab.data.covariates import from_bytes, require_same_spelling, to_b
 from bayes_collab.data.history import CallHistory
 from bayes_collab.data.ids import Id, as_ids
 from bayes_collab.data.observations import outcome_count
-from bayes_collab.data.recent import RECENT_CALLS
 from bayes_collab.errors import InputError, require_number
 from bayes_collab.inference.fitting import fit_counts
 from bayes_collab.inference.gate import Gate
 from bayes_collab.inference.posterior.queries import Posterior
 from bayes_collab.inference.settings import FitSettings
 from bayes_collab.inference.verdict import Verdict
-from bayes_collab.models.outlook import LooksAhead
+from bayes_collab.models.prospects import LooksAhead
 from bayes_collab.policies.exploration import DIRECTED, ExplorationRule
 from bayes_collab.policies.planning.request import Request
-from bayes_collab.policies.planning.scores import Scorer, Scores
+from bayes_collab.policies.planning.scores import LookAhead, Scorer, Scores
 from bayes_collab.policies.savable import SavablePolicy, Snapshot
 from bayes_collab.policies.shrinkage import shrunk_scorer
 from bayes_collab.policies.thompson_snapshot import (
@@ -38,6 +37,7 @@ from bayes_collab.samplers.protocol import Sampler
 _DRAWN_CELLS = 2**22  # draws x users x arms over a whole plan, within the bounds below
 _FEWEST_DRAWS, _MOST_DRAWS = 16, 128
 _PRIOR_BLOCKS = 64
+_DIRECTED_SCALE = 0.3  # of a user's own uncertainty, on a calendar. Tuned on seeds of 100 and above
 
 _CONSEQUENCES = {
     "fallback": "This plan comes from the shrunk Beta rule instead.",
@@ -81,6 +81,7 @@ class ThompsonSampling(SavablePolicy):
         self._fitted = self.counts.users, self.counts.arms  # the rows and columns of the chains
         self._posterior: Posterior | Callable[[], Posterior | None] | None = None
         self._verdicts: list[Verdict] = []
+        self._had_retries = False
 
     @property
     def posterior(self) -> Posterior | None:
@@ -139,11 +140,13 @@ class ThompsonSampling(SavablePolicy):
 
     def checkpoint(self) -> Snapshot:
         record = super().checkpoint().record | {"verdicts": len(self._verdicts)}
+        record["had_retries"] = self._had_retries
         return Snapshot(record, chains_as_arrays(self._warm))
 
     def rewind(self, checkpoint: Snapshot) -> None:
         super().rewind(checkpoint)
         self._warm = chains_from_arrays(checkpoint.arrays)
+        self._had_retries = checkpoint.record.get("had_retries", False)
         del self._verdicts[checkpoint.record["verdicts"] :]
 
     def plan(self, request: Request, scorer: Scorer) -> pd.DataFrame:
@@ -155,12 +158,14 @@ class ThompsonSampling(SavablePolicy):
 
     def _snapshot(self) -> Snapshot:
         snapshot = as_snapshot(self.settings(), self._warm, self._verdicts)
+        snapshot.record["had_retries"] = self._had_retries
         if self._covariates is not None:
             snapshot.arrays["covariates"] = to_bytes(self._covariates)
         return snapshot
 
     def _restore(self, snapshot: Snapshot, model: Any) -> None:
         settings, warm, self._verdicts = from_snapshot(snapshot, model)
+        self._had_retries = snapshot.record.get("had_retries", False)
         self._covariates, saved = None, snapshot.arrays.get("covariates")
         self.reconfigure(**settings)
         self._covariates = None if saved is None else from_bytes(saved)
@@ -168,25 +173,23 @@ class ThompsonSampling(SavablePolicy):
 
     def _scorer(self, request: Request) -> Scorer:
         self._posterior = None  # frees the last round's draws first
-        fitting, recent = self._fitting, None
-        if dated := fitting.for_dated_calls():
-            # Before any call, a calendar is planned from the dated model's prior.
-            is_first_week = request.calendar is not None and not self.counts.trials.any()
-            if self._history.recent(RECENT_CALLS) or is_first_week:
-                fitting, recent = dated, self._history.recent(RECENT_CALLS)
+        ordered = self._history.ordered() if self._fitting.model.reads_order else None
         if (covariates := self._respelt(self._covariates)) is not None:
             require_same_spelling(covariates.index, request.users)
         posterior, self._warm = fit_counts(
-            fitting,
+            self._fitting,
             self.counts,
             self._rng,
             covariates=covariates,
-            recent=recent,
+            ordered=ordered,
+            had_retries=self._had_retries,
+            is_calendar=request.calendar is not None,
             warm=self._warm,
             progress=self._progress,
         )
         self._posterior, self._fitted = posterior, (self.counts.users, self.counts.arms)
         self._verdicts.append(posterior.verdict)
+        self._had_retries |= posterior.fit.has_retries
         gate = self._fitting.gate
         gate.enforce(posterior.verdict, _CONSEQUENCES.get(gate.on_fail, ""))
         if not posterior.verdict.passed and gate.on_fail == "fallback":
@@ -220,7 +223,9 @@ class ThompsonSampling(SavablePolicy):
         scorer = Scorer(score, "prior" if is_prior else "posterior", block)
         if not isinstance(rates, LooksAhead):
             return scorer
-        return scorer._replace(outlook=lambda rows, *when: rates.outlook(users[rows], *when))
+        scale = _DIRECTED_SCALE if isinstance(exploration, str) else exploration
+        ahead = LookAhead(lambda rows, minute: rates.plan_start(users[rows], minute), scale)
+        return scorer._replace(look_ahead=ahead)
 
 
 def checked_exploration(exploration: Any) -> float | str:

@@ -30,7 +30,7 @@ _COLUMNS = 3
 def plot_predictive(check: Check) -> Figure:
     """Each arm's rate, and users' own rates, in the log and in its replays.
 
-    For a model of dated calls, the rate at each attempt takes the place of users' own rates.
+    For a model of calls in order, the rate at each attempt takes the place of users' own rates.
 
     Args:
         check: The result of `predictive_check`.

@@ -132,7 +132,7 @@ def _archetypes(posterior: Posterior) -> Section | None:
 
 
 def _checks(posterior: Posterior, check: Check) -> Section:
-    if posterior.fit.observations.recent:
+    if posterior.fit.observations.ordered:
         return {"result": check, "too_narrow": False, **retries_section(posterior, check)}
     is_shown = ~check.table.index.str.startswith(ARM_RATE) | ~check.table["passed"]
     return {

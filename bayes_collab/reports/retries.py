@@ -1,64 +1,72 @@
-"""The report's section on spells, retries and the trend, for a model of dated calls."""
+"""The report's section on retries, for a model of calls in order."""
 
 import numpy as np
 from matplotlib.figure import Figure
 
+from bayes_collab.data.ordered import DAY, WEEK
 from bayes_collab.inference.checks.sequences import ARM_RATE, ATTEMPT
 from bayes_collab.inference.findings import Check
+from bayes_collab.inference.posterior.fit import Fit
 from bayes_collab.inference.posterior.queries import Posterior
-from bayes_collab.models.dated.likelihood import KIND_SHARES, Dynamics
+from bayes_collab.models.prospects import LooksAhead, Prospects
+from bayes_collab.models.rates import spaced
 from bayes_collab.reports.figures import BLUE, INK, PALE, as_percent, side_by_side
 
 _TAILS = [0.05, 0.5, 0.95]
+_USERS, _DRAWS = 128, 40
+_FIRST_CALL = 9 * 60
+_HOURS = np.array([0.1, 0.25, 0.5, 1, 2, 4, 8, 24, 48])
 
 
 def retries_section(posterior: Posterior, check: Check) -> dict[str, object]:
     """`check` is from `sequence_check`."""
-    sites = Dynamics(*(posterior.fit.scalars[name].ravel() for name in Dynamics._fields))
-    time_off = sites.off_by_kind @ KIND_SHARES
-    # A spell ends when the state is drawn again and comes up on.
-    spell = (
-        sites.spell_days * time_off / ((sites.off_by_kind * (1 - sites.off_by_kind)) @ KIND_SHARES)
-    )
+    first, retries = _chances(posterior.fit)
+    by_gap = dict(zip(_HOURS.tolist(), retries.T, strict=True))
     findings = [
-        f"Phones are off {_range(time_off, '.0%')} of the time, and a spell lasts "
-        f"{_range(spell, '.1f')} days on average.",
-        f"Straight after a miss, a call loses {_range(sites.miss_drop, '.0%')} of its chance. That "
-        f"loss halves every {_range(np.log(2) * sites.busy_hours, '.1f')} hours.",
-        f"Lately, everyone's chances have changed by {_range(sites.trend / 100, '+.1%')} a week.",
-        f"Each week, {_range(-np.expm1(-sites.weekly_change), '.1%')} of people change their ways.",
+        f"A first call in a random slot is answered {_range(first)} of the time.",
+        f"After a miss, a retry is answered {_range(by_gap[0.25])} of the time 15 minutes "
+        f"later, {_range(by_gap[2])} two hours later, and {_range(by_gap[24])} the next day.",
     ]
     is_shown = ~check.table.index.str.startswith(ARM_RATE) | ~check.table["passed"]
     rows = list(check.table[is_shown].itertuples())
-    return {"findings": findings, "rows": rows, "plot": _plot(sites, time_off, check)}
+    return {"findings": findings, "rows": rows, "plot": _plot(first, retries, check)}
 
 
-def _range(draws: np.ndarray, form: str) -> str:
+def _chances(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
+    """By draw: of a first call to a sample of the users, and of a retry after each gap."""
+    assert isinstance(fit.rates, LooksAhead) and fit.observations.ordered is not None
+    users = fit.table.users[spaced(len(fit.table.users), _USERS)]
+    minute = (max(0, int(fit.observations.ordered.minute.max())) + WEEK) // DAY * DAY + _FIRST_CALL
+    arm, when = np.arange(len(users))[None] % len(fit.arms), np.array([[minute]])
+
+    def under(state: Prospects) -> list[float]:
+        first, missed = state.chance(arm, when)[0], state.after_miss(arm, when)
+        retries = [missed.chance(arm, when + int(60 * hours))[0] for hours in _HOURS]
+        return [first.mean(), *np.average(retries, axis=1, weights=1 - first)]
+
+    table = np.array([under(x) for x in fit.rates.plan_start(users, minute).drawn(_DRAWS)])
+    return table[:, 0], table[:, 1:]
+
+
+def _range(draws: np.ndarray) -> str:
     low, median, high = np.quantile(draws, _TAILS)
-    return f"{median:{form}} ({low:{form}} to {high:{form}})"
+    return f"{median:.0%} ({low:.0%} to {high:.0%})"
 
 
-def _plot(sites: Dynamics, time_off: np.ndarray, check: Check) -> Figure:
-    titles = "A phone that is off today", "A retry, if the phone is on", "Answers by attempt"
-    figure, (spells, retries, attempts) = side_by_side(3.0, *titles)
-    days, hours = np.linspace(0, 21, 43), np.linspace(0, 10, 41)
-    relapse = ((sites.off_by_kind**2 @ KIND_SHARES) / time_off)[:, None]
-    curves = {
-        spells: (days, relapse + (1 - relapse) * np.exp(-days / sites.spell_days[:, None])),
-        retries: (hours, 1 - sites.miss_drop[:, None] * np.exp(-hours / sites.busy_hours[:, None])),
-    }
-    for axes, (times, draws) in curves.items():
-        low, median, high = np.quantile(draws, _TAILS, axis=0)
-        axes.fill_between(times, low, high, color=PALE, linewidth=0)
-        axes.plot(times, median, color=BLUE)
-    spells.set(xlabel="days later", ylabel="chance that it is off", ylim=(0, 1.02))
-    retries.set(xlabel="hours after a miss", ylabel="share of its usual chance", ylim=(0, 1.02))
+def _plot(first: np.ndarray, retries: np.ndarray, check: Check) -> Figure:
+    figure, (gaps, attempts) = side_by_side(3.0, "A retry after a miss", "Answers by attempt")
+    low, median, high = np.quantile(retries, _TAILS, axis=0)
+    gaps.fill_between(_HOURS, low, high, color=PALE, linewidth=0)
+    gaps.plot(_HOURS, median, color=BLUE)
+    gaps.axhline(first.mean(), color=INK, linestyle=":", linewidth=1, label="a first call")
+    gaps.set(xscale="log", xlabel="hours later", ylabel="answered", ylim=(0, 1.3 * first.max()))
+    gaps.set_xticks([0.25, 1, 4, 24], ["0.25", "1", "4", "24"])
     table = check.table[check.table.index.str.startswith(ATTEMPT)]
     numbers = table.index.str.removeprefix(ATTEMPT).astype(int)
     attempts.fill_between(numbers, table["low"], table["high"], color=PALE, label="expected")
     attempts.plot(numbers, table["observed"], "o", color=INK, markersize=4, label="the log")
     attempts.set(xlabel="attempt", ylabel="answered", xticks=numbers, ylim=(0, None))
-    attempts.legend(frameon=False, fontsize=9)
-    for axes in (spells, retries, attempts):
+    for axes in (gaps, attempts):
+        axes.legend(frameon=False, fontsize=9)
         as_percent(axes.yaxis)
     return figure

@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Any, NamedTuple
 
 import jax
@@ -48,12 +48,10 @@ def compiled(
     shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
     key = (name, structure, shapes, jax.config.read("jax_enable_x64"), model_edits())
     if key not in _compiled:
-        # By default a GPU rounds matrix products to three digits, too few for a log density.
-        precision = None if jax.default_backend() == "cpu" else "highest"
         with (
             tqdm(bar_format="compiling [{elapsed}]", disable=not progress),
             disk_cache(),
-            jax.default_matmul_precision(precision),
+            highest_precision(),
             ThreadPoolExecutor() as pool,
         ):
             jobs = [pool.submit(_compile, program) for program in trace()]
@@ -62,6 +60,11 @@ def compiled(
             _compiled.popitem(last=False)
     _compiled.move_to_end(key)
     return _compiled[key]
+
+
+def highest_precision() -> AbstractContextManager[None]:
+    """By default a GPU rounds matrix products to three digits, too few for a log density."""
+    return jax.default_matmul_precision(None if jax.default_backend() == "cpu" else "highest")
 
 
 def lowered(function: Callable[..., PyTree], *arguments: PyTree) -> Lowered:

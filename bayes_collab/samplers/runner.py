@@ -54,6 +54,8 @@ class Run:
                 windows = lineage_windows(sampler.warmup)
         elif starts:  # easing the likelihood in would forget them
             windows = warm_windows(sampler.warmup, 1)
+        elif target.has_one_mode:
+            windows = warm_windows(sampler.warmup, 0)
         else:
             windows = cold_windows(sampler.warmup, calls)
         self._begin(starts, windows)

@@ -13,13 +13,13 @@ import pyarrow.parquet as pq
 from bayes_collab.data.counts import Counts
 from bayes_collab.data.history import CallHistory
 from bayes_collab.data.history.do_not_call import DoNotCall
-from bayes_collab.data.history.latest import Latest
 from bayes_collab.data.history.old_ledger import OldFile, OldLedger
+from bayes_collab.data.history.ordering import Ordering
 from bayes_collab.data.history.segments import Contents, Segment, Source
 from bayes_collab.data.ids import TEXT, as_ids
+from bayes_collab.data.ordered import OrderedCalls
 from bayes_collab.data.parquet import opened, spilled
 from bayes_collab.data.people import IdRules
-from bayes_collab.data.recent import RecentCalls
 from bayes_collab.data.slots import Slots
 from bayes_collab.progress import stage
 from bayes_collab.storage.folder import Files, Record, as_npz, from_npz
@@ -28,7 +28,7 @@ TABLES = ("trials", "successes", "engagement_trials", "engaged")
 _PLAIN = ("date_order", "last_days", "exports_added")
 _LEDGER = {"call_ids": "old-call-ids.u64", "timed_calls": "old-timed-calls.u64"}
 _GROUP_ROWS = 2**20
-_RECENT = {"starts": "i8", "arm": "i2", "minute": "i4", "outcome": "i1"}
+_ORDERED = {"starts": "i8", "arm": "i2", "minute": "i4", "outcome": "i1"}
 
 
 def packed(history: CallHistory) -> tuple[Record, Files]:
@@ -51,9 +51,9 @@ def packed(history: CallHistory) -> tuple[Record, Files]:
     if history.balance is not history.counts:
         files |= _packed_counts("balance", history.balance)
     files["do-not-call.npz"] = as_npz({"hashes": history.do_not_call.hashes})
-    if (latest := history.latest) and len(latest.calls):
-        record["recent"] = {"length": latest.length, "segments": latest.segments}
-        files |= packed_recent(latest.calls)
+    if ordering := history.ordering:
+        record["ordered_segments"] = ordering.segments
+        files |= packed_order(ordering.calls)
     if ledger:
         files |= {file: pa.py_buffer(getattr(ledger, name)) for name, file in _LEDGER.items()}
     return record, files
@@ -85,24 +85,24 @@ def unpacked(record: Record, files: Files) -> CallHistory:
             last_day=ledger["last_day"],
             **{name: np.frombuffer(files[file], "<u8") for name, file in _LEDGER.items()},
         )
-    if recent := record.get("recent"):
-        history.latest = Latest(unpacked_recent(files), **recent)
+    if "ordered_segments" in record:  # or else the order is found again from the calls
+        history.ordering = Ordering(unpacked_order(files), record["ordered_segments"])
     for name in _PLAIN:
         setattr(history, name, record[name])
     return history
 
 
-def packed_recent(calls: RecentCalls, prefix: str = "") -> Files:
+def packed_order(calls: OrderedCalls, prefix: str = "") -> Files:
     """As bare arrays, which are written and mapped without a copy."""
     return {
         f"{prefix}recent-{name}.{kind}": pa.py_buffer(np.asarray(getattr(calls, name), f"<{kind}"))
-        for name, kind in _RECENT.items()
+        for name, kind in _ORDERED.items()
     }
 
 
-def unpacked_recent(files: Files, prefix: str = "") -> RecentCalls:
-    parts = ((files[f"{prefix}recent-{name}.{kind}"], kind) for name, kind in _RECENT.items())
-    return RecentCalls(*(np.frombuffer(content, f"<{kind}") for content, kind in parts))
+def unpacked_order(files: Files, prefix: str = "") -> OrderedCalls:
+    parts = ((files[f"{prefix}recent-{name}.{kind}"], kind) for name, kind in _ORDERED.items())
+    return OrderedCalls(*(np.frombuffer(content, f"<{kind}") for content, kind in parts))
 
 
 def checked_counts(users: pd.Index, arms: pd.Index, arrays: dict[str, np.ndarray]) -> Counts:

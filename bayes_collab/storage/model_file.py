@@ -14,6 +14,7 @@ from bayes_collab.inference.settings import SECTIONS, Table, from_table, require
 from bayes_collab.io.atomic import replacing
 from bayes_collab.models.protocol import Model
 from bayes_collab.samplers.protocol import Sampler
+from bayes_collab.storage.migrations.dated_model import upgraded
 
 VERSION = 1
 _ONE_VALUE_A_LINE = re.compile(r"\[\n((?: +[^\[\]{ ].*,\n)+) *\]")
@@ -34,7 +35,7 @@ def load_model(path: str | os.PathLike[str]) -> dict[str, Any]:
     """
     file = model_path(path)
     try:
-        return _built(tomllib.loads(file.read_text(encoding="utf-8-sig")))
+        return _built(upgraded(tomllib.loads(file.read_text(encoding="utf-8-sig"))))
     except OSError as error:
         raise InputError(f"cannot read the model file {file}: {error.strerror}") from None
     except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:

@@ -21,7 +21,7 @@ from bayes_collab.data import covariates
 from bayes_collab.data.counts import Counts
 from bayes_collab.data.ids import TEXT, as_ids
 from bayes_collab.data.observations import Observations
-from bayes_collab.data.recent import RecentCalls
+from bayes_collab.data.ordered import OrderedCalls
 from bayes_collab.errors import InputError
 from bayes_collab.inference.posterior.fit import Fit
 from bayes_collab.inference.posterior.queries import Posterior
@@ -29,11 +29,14 @@ from bayes_collab.inference.settings import FitSettings, Table, from_table, to_t
 from bayes_collab.inference.verdict import Verdict
 from bayes_collab.io.atomic import replacing
 from bayes_collab.models.draws import Draws
+from bayes_collab.models.protocol import Model
 from bayes_collab.models.registry import MODELS
 from bayes_collab.models.sites import Arrays
 from bayes_collab.models.tracing import NumPyroModel, trace_at
+from bayes_collab.samplers.compiling import highest_precision
 from bayes_collab.samplers.protocol import Kernel, Sampler, Target
 from bayes_collab.samplers.registry import SAMPLERS
+from bayes_collab.storage.migrations.dated_model import DatedMixture, without_dated
 
 FORMAT, VERSION = "bayes-collab posterior", 1
 _ENCODING = {"zlib": True, "complevel": 1, "shuffle": True, "_FillValue": None}
@@ -104,9 +107,9 @@ def _to_arrays(posterior: Posterior) -> Arrays:
     """All that a posterior is made of, as plain numeric arrays by name."""
     fit, settings = posterior.fit, posterior.fit.settings
     verdict, statistics = posterior.verdict.to_plain()
-    is_built_in = MODELS.kind_of(settings.model) is not None
+    model = _model_table(settings.model)
     record = {
-        "model": to_table("model", settings.model) if is_built_in else settings.model.description,
+        "model": model or settings.model.description,
         "sampler": _sampler_table(settings.sampler),
         "gate": to_table("gate", settings.gate),
         "goal": settings.goal,
@@ -119,7 +122,7 @@ def _to_arrays(posterior: Posterior) -> Arrays:
         "record": _json_bytes(record),
         "verdict": statistics,
         "monitored": np.array(list(fit.monitored.values())),
-        **({} if is_built_in else {"densities": _densities(fit)}),
+        **({} if model else {"densities": _densities(fit)}),
         **_prefixed("observations/", _observation_arrays(fit.observations)),
         **_prefixed("draws/", fit.draws.to_arrays()),
     }
@@ -151,8 +154,8 @@ def _observation_arrays(observations: Observations) -> Arrays:
         **{name: _json_bytes(index.tolist()) for name, index in ids.items()},
         "trials": table.trials.astype(smallest),
         "successes": table.successes.astype(smallest),
-        **_prefixed("recent/", asdict(observations.recent) if observations.recent else {}),
-        **({"period": np.array(observations.period)} if observations.period else {}),
+        **_prefixed("recent/", asdict(observations.ordered) if observations.ordered else {}),
+        **({"timing": _json_bytes(observations.timing)} if observations.timing else {}),
         **({} if known is None else _covariate_arrays(known)),
     }
 
@@ -183,15 +186,27 @@ def _observations(arrays: Mapping[str, np.ndarray], goal: str) -> Observations:
     counts = (arrays[name].astype(np.int32) for name in ("trials", "successes"))
     table = Counts(ids("users", "user"), ids("columns", "arm"), *counts)
     calls = _within("recent/", arrays)
-    recent = RecentCalls(**calls) if calls else None
+    ordered = OrderedCalls(**calls) if calls else None
     known = _covariates(arrays) if "covariates" in arrays else None
-    period = tuple(arrays["period"].tolist()) if "period" in arrays else None
-    return Observations(table, ids("arms", "arm"), goal, recent, known, period)
+    timing = json.loads(arrays["timing"].tobytes()) if "timing" in arrays else None
+    return Observations(table, ids("arms", "arm"), goal, ordered, known, timing and tuple(timing))
+
+
+def _model_table(model: Model) -> Table | None:
+    """None for a model of the user's own."""
+    if isinstance(model, DatedMixture):
+        return model.table
+    return to_table("model", model) if MODELS.kind_of(model) else None
 
 
 def _settings(record: Table, model: NumPyroModel | None) -> FitSettings:
-    if isinstance(record["model"], dict):
-        saved = from_table("model", record["model"])
+    sampler, gate = _sampler(record["sampler"]), from_table("gate", record["gate"])
+    if isinstance(table := record["model"], dict):
+        if table["kind"] == "dated":
+            return FitSettings(
+                DatedMixture(table), sampler, gate, record["goal"], record["max_users"]
+            )
+        saved = from_table("model", without_dated(table))
         if model is not None and model != saved:
             raise InputError(f"this holds its own model, {saved.description}, so leave model= out")
         model = saved
@@ -199,7 +214,6 @@ def _settings(record: Table, model: NumPyroModel | None) -> FitSettings:
         raise InputError(
             f"this was fitted with your own model, {record['model']}. Give it as model="
         )
-    sampler, gate = _sampler(record["sampler"]), from_table("gate", record["gate"])
     return FitSettings.of(model, sampler, gate, record["goal"], record["max_users"])
 
 
@@ -236,7 +250,8 @@ def _densities(fit: Fit) -> np.ndarray:
         per_user = [trace.log_users(observed=observed) for observed in (False, True)]
         return [trace.log_prior(), *per_user, trace.sites["theta"]["value"]]
 
-    found = jax.jit(run)(fit.settings.model.inputs(fit.observations, users), point)
+    with highest_precision():
+        found = jax.jit(run)(fit.settings.model.inputs(fit.observations, users), point)
     return np.concatenate([np.ravel(values) for values in found])
 
 

@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 
 from bayes_collab.data.history.do_not_call import DoNotCall
-from bayes_collab.data.recent import RecentCalls
+from bayes_collab.data.ordered import OrderedCalls
 from bayes_collab.errors import InputError
 from bayes_collab.policies.registry import POLICIES
 from bayes_collab.policies.savable import SavablePolicy, Snapshot
@@ -155,6 +155,11 @@ def _current(folder: Folder, model: "OwnModel") -> State:
     record, files = commit.record, commit.files
     with folders.blaming_damage(Path(folder, folders.MANIFEST)):
         history = history_files.unpacked(record["history"], files)
+        if record["policy"]["kind"] == "thompson":
+            from bayes_collab.storage.migrations.dated_model import upgraded  # which needs JAX
+
+            own = record["policy"]["policy"]
+            own["settings"] = upgraded(own["settings"])
         snapshot = Snapshot(record["policy"], from_npz(files["policy.npz"]))
         start = record["checkpoint"]
         programme = Programme(
@@ -172,9 +177,9 @@ def _packed_posterior(posterior: "Posterior") -> Files:
     """Its calls in order stand apart, so that the folder holds them once with the history's."""
     from bayes_collab.storage.posterior_file import to_bytes  # which needs JAX
 
-    recent = posterior.fit.observations.recent
-    files = history_files.packed_recent(recent, POSTERIOR) if recent else {}
-    return files | {_FIT: pa.py_buffer(to_bytes(_with_recent(posterior, None)))}
+    ordered = posterior.fit.observations.ordered
+    files = history_files.packed_order(ordered, POSTERIOR) if ordered else {}
+    return files | {_FIT: pa.py_buffer(to_bytes(_with_order(posterior, None)))}
 
 
 def _posterior(files: Files, model: "OwnModel") -> "Posterior | None":
@@ -187,12 +192,12 @@ def _posterior(files: Files, model: "OwnModel") -> "Posterior | None":
     except InputError:  # the state's checksums held, so it is of an own model that has changed
         return None
     if any(name.startswith(POSTERIOR) and name != _FIT for name in files):
-        return _with_recent(posterior, history_files.unpacked_recent(files, POSTERIOR))
+        return _with_order(posterior, history_files.unpacked_order(files, POSTERIOR))
     return posterior
 
 
-def _with_recent(posterior: "Posterior", recent: RecentCalls | None) -> "Posterior":
-    fit = replace(posterior.fit, observations=replace(posterior.fit.observations, recent=recent))
+def _with_order(posterior: "Posterior", ordered: OrderedCalls | None) -> "Posterior":
+    fit = replace(posterior.fit, observations=replace(posterior.fit.observations, ordered=ordered))
     return type(posterior)(fit, posterior.verdict)
 
 

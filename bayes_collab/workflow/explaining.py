@@ -10,11 +10,12 @@ from scipy import special
 from bayes_collab.data.history import CallHistory, standing
 from bayes_collab.data.history.users import find
 from bayes_collab.data.ids import as_ids
-from bayes_collab.data.recent import DAY
+from bayes_collab.data.ordered import DAY
 from bayes_collab.errors import InputError
 from bayes_collab.evaluation.pilots.design import CONTROL
-from bayes_collab.models.outlook import LooksAhead
+from bayes_collab.models.calls.rates import CallRates
 from bayes_collab.storage.folder import Record
+from bayes_collab.storage.migrations.dated_model import DatedMixture
 from bayes_collab.storage.state import State
 from bayes_collab.workflow import outcomes
 from bayes_collab.workflow.observing import require_text_ids
@@ -34,7 +35,7 @@ class Explanation:
     calls: pd.DataFrame
     rates: pd.DataFrame
     is_modelled: bool
-    phone_off: float | None  # when the latest plan starts, under a model of dated calls
+    phone_off: float | None  # when the latest plan starts, if the model and the statuses can tell
     plan: pd.DataFrame
     reasons: list[str]
 
@@ -57,21 +58,23 @@ def explain(state: State, user: str) -> Explanation:
         raise InputError(f"user {user!r} is in neither the calls nor the latest plan")
     known, record = history.known_as(asked), programme.rounds[-1] if programme.rounds else {}
     posterior = state.saved_posterior()
-    if posterior is not None and not posterior.verdict.passed:
+    if posterior is not None and (
+        not posterior.verdict.passed or isinstance(posterior.fit.model, DatedMixture)
+    ):
         posterior = None
     rates = _rates(state, known, posterior)
     reasons = _reasons(state, known, plan, rates, record)
     if posterior is None and policy.verdict is not None:
         reasons.append(
-            "The state holds no posterior that passed the gate, so these rates are not the model's."
+            "The state has no usable fit that passed the gate, so these rates are not the model's."
         )
     calls = _calls_to(known, history).drop(columns=["user", "export"]).dropna(axis=1, how="all")
     phone_off = None
-    if posterior is not None and isinstance(posterior.fit.rates, LooksAhead):
+    if posterior is not None and isinstance(posterior.fit.rates, CallRates):
         day = outcomes.day_number(record["start"]) if record.get("start") else None
         day = day or (outcomes.last_day(history) or 0) + 1
-        outlook = posterior.fit.rates.outlook(known, day * DAY)
-        phone_off = float(outlook.off.sum(axis=(1, 2, 3)).mean())
+        chance = posterior.fit.rates.unreachable(known, day * DAY + DAY // 2)
+        phone_off = None if chance is None else float(chance[0])
     plan = plan.drop(columns="user")
     return Explanation(known[0], calls, rates, posterior is not None, phone_off, plan, reasons)
 

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from bayes_collab.data.recent import RECENT_CALLS
 from bayes_collab.errors import InputError
 from bayes_collab.policies.planning.pooling import borrowed, is_pooled, with_borrowed
 from bayes_collab.policies.planning.request import Request
@@ -73,15 +72,15 @@ class Machines:
 
         pooling, has_users = _pooling(job, request), len(request.users) > 0
         self.has_compared, (record, arrays) = True, policy.snapshot()
-        counts, recent, tables = policy.counts, policy.history.recent(RECENT_CALLS), []
+        counts, ordered, tables = policy.counts, policy.history.ordered(), []
         if self.group.own_users:
             known = {} if policy.covariates is None else policy.covariates
             covariates = [(name, column.dtype == float) for name, column in known.items()]
-            kinds = [counts.arms.tolist(), covariates, bool(counts.trials.any()), bool(recent)]
+            kinds = [counts.arms.tolist(), covariates, bool(counts.trials.any()), bool(ordered)]
             facts, fault = [record["policy"]["settings"], kinds, has_users], _OTHER_KINDS
         else:
             facts, fault = [record, job.seed, has_users, is_needed], _OTHER_INPUTS
-            tables = [*counts.tables, *vars(recent).values(), *arrays.values()]
+            tables = [*counts.tables, *vars(ordered).values(), *arrays.values()]
         parts = (np.ascontiguousarray(table).data for table in tables)
         if not all_agree([json.dumps(facts).encode(), *parts]):
             raise InputError(f"another process failed, or {fault}")

@@ -160,7 +160,7 @@ def _forecasts(
     totals, each = own if whole is treated else forecast(whole), own / len(request.users)
     found: Record = {"basis": _SIMPLE_RULE}
     if (posterior := policy.posterior) is not None and posterior.verdict.passed:
-        from bayes_collab.models.outlook import LooksAhead  # these need JAX
+        from bayes_collab.models.prospects import LooksAhead  # these need JAX
         from bayes_collab.policies.planning.gain import expected_gain
 
         gain = expected_gain(posterior.fit, request, treated)

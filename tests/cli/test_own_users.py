@@ -21,7 +21,6 @@ ADDRESSES = ("10.77.0.1", "10.77.0.2")
 ROUTINES = np.array([[0.7, 0.55, 0.25], [0.25, 0.4, 0.65]])
 READING = "--slot-edges 8,12,16,20"
 BUDGETED = "--start 2026-01-19 --budget 100"
-SMALL = {"dated": "followed_users = 128\nfitted_calls = 8"}
 
 
 @pytest.fixture(scope="module")
@@ -93,11 +92,11 @@ def write_region(name, users, share, week=0):
     pd.DataFrame(log).to_csv(f"{name}{week}.csv", index=False)
 
 
-@pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.parametrize("kind", [kind for kind in MODELS if not MODELS[kind].reads_order])
 def test_each_plans_its_own_users_from_the_posterior_of_all(together, kind):
     write_region("a", 10_000, 0.8)
     write_region("b", 7_000, 0.2)
-    Path("m.toml").write_text(f'[model]\nkind = "{kind}"\nrank = 2\n{SMALL.get(kind, "")}')
+    Path("m.toml").write_text(f'[model]\nkind = "{kind}"\nrank = 2')
     job = f"{READING} --model m.toml"
     results = together(f"a0.csv {job}", f"b0.csv {job}")
     assert [status for _, status in results] == [0, 0], results
@@ -124,7 +123,7 @@ def test_covariates_are_read_on_common_scales_and_a_budget_is_pooled(together):
         columns = {"town": rng.choice(list(towns), users), "age": rng.normal(30 * share, 5, users)}
         people.append(pd.DataFrame(columns, [f"{name}{n}" for n in range(users)]))
         people[-1].to_csv(f"{name}.csv", index_label="user")
-    Path("m.toml").write_text(f'[model]\nkind = "dated"\nrank = 2\n{SMALL["dated"]}')
+    Path("m.toml").write_text('[model]\nkind = "calls"\nrank = 2')
     job = f"{READING} --model m.toml --covariates town,age --start 2026-01-19 --schedule 2,1"
     jobs = [f"{name}0.csv --roster {name}.csv {job} --budget 4000" for name in "ab"]
     results = together(*(f"{own} --pool budget" for own in jobs))
@@ -140,6 +139,7 @@ def test_covariates_are_read_on_common_scales_and_a_budget_is_pooled(together):
 
     everyone, newcomers = pd.concat(people), pd.DataFrame({"town": ["x", "z"], "age": [27.0, 3.0]})
     posteriors = [bc.load(f"state{number}").posterior for number in range(2)]
+    np.testing.assert_array_equal(*(post.fit.draws.shared["answer"] for post in posteriors))
     for post in posteriors:
         town, age = post.fit.observations.covariates.columns
         shares = everyone["town"].value_counts(normalize=True)

@@ -343,7 +343,7 @@ def test_a_failed_report_does_not_lose_the_plan(monkeypatch):
 
 @pytest.mark.slow
 def test_the_demo_leaves_a_calendar_and_a_report():
-    assert "DatedMixture" in command("demo --users 60").stdout
+    assert "CallRegression" in command("demo --users 60").stdout
     plan = written("demo/plan.csv")
     assert (plan["user"].nunique(), plan["date"].min()) == (60, "2026-03-02")
     assert bc.forecast(plan).loc["calls", "mean"] == pytest.approx(149, abs=1.1)

@@ -11,12 +11,10 @@ from scipy import special, stats
 import bayes_collab as bc
 from bayes_collab.data.counts import Counts
 from bayes_collab.data.observations import Observations
-from bayes_collab.data.recent import RecentCalls
 from bayes_collab.inference.everyone import passes
 from bayes_collab.inference.everyone.peaks import Peaks
 from bayes_collab.inference.everyone.sample import Sample, drawn
 from bayes_collab.inference.settings import FitSettings
-from bayes_collab.models.blocks import Layout
 from bayes_collab.models.classes.conditionals import OneBlock
 from bayes_collab.models.classes.model import NO_CELLS
 from bayes_collab.models.sites import Position, flattened, unflattened
@@ -48,7 +46,7 @@ def assert_is_the_beta_posterior(post, counts):
 
 
 def a_point(model, observations, seed=0):
-    inputs = model.inputs(replace(observations, recent=None), observations.users[:1])
+    inputs = model.inputs(replace(observations, ordered=None), observations.users[:1])
     sites = trace_at(model.for_observations(observations), inputs, {}).position().shared
     rng = np.random.default_rng(seed)
     return {name: np.float32(rng.normal(0, 0.5, x.shape)) for name, x in sites.items()}
@@ -152,61 +150,6 @@ def test_an_anchored_sample_has_everyones_slope_and_ignores_labels():
     assert float(density(Position(swapped, {}))[0]) == pytest.approx(float(value), abs=0.1)
 
 
-def dated_calls(users, calls=6):
-    """And each user's rates. A phone is off for three calls at a time."""
-    rng, user = np.random.default_rng(0), np.arange(users).repeat(calls)
-    rates = ROWS[np.arange(users) % 2] * rng.uniform(0.4, 1.2, (users, 1))
-    rates, arm = rng.beta(12 * rates, 12 * (1 - rates)), rng.integers(4, size=len(user))
-    is_off = (rng.random(len(user) // 3) < 0.15).repeat(3)
-    reward = ~is_off & (rng.random(len(user)) < rates[user, arm])
-    unreachable = ~reward & (rng.random(len(user)) < np.where(is_off, 0.8, 0.1))
-    days = np.tile(2 * np.arange(calls), users) + rng.integers(2, size=len(user))
-    time = pd.Timestamp("2026-01-05") + pd.to_timedelta(24 * days + 9 + 2 * arm, "h")
-    columns = {"user": user, "arm": arm, "reward": reward * 1, "unreachable": unreachable * 1}
-    return pd.DataFrame(columns | {"time": time}), rates
-
-
-@pytest.mark.slow
-def test_a_part_of_counts_is_what_the_dated_model_makes_of_users_it_does_not_follow():
-    log, model = dated_calls(64)[0], bc.DatedMixture(rank=2)
-    counts = Counts.of(log)
-    recent = RecentCalls.of_log(log, counts.users, counts.arms)
-    observations, layout = replace(Observations.of(counts), recent=recent), Layout.of(64)
-    shared = a_point(model, observations)
-
-    def each(target):
-        block = jax.tree.map(lambda leaf: leaf[0], target.local.data)
-        return np.asarray(jax.jit(target.user_log_likelihoods)(shared, block))
-
-    whole = each(model.target(observations, counts.users, layout, NO_CELLS, followed_users=1))
-    part = each(model.part(observations, np.arange(64), layout, is_first=False))
-    assert np.abs(whole[1:, None] - part).min(axis=1).max() < 1e-3
-
-
-@pytest.mark.slow
-def test_widening_leaves_the_few_who_are_followed_their_say(monkeypatch):
-    monkeypatch.setattr(passes, "PART_USERS", 256)
-    log, model = dated_calls(8192)[0], bc.DatedMixture(rank=2, fitted_calls=8)
-    counts = Counts.of(log)
-    recent = RecentCalls.of_log(log, counts.users, counts.arms)
-    peaks = Peaks(model, replace(Observations.of(counts), recent=recent), 2048, lambda _: NO_CELLS)
-    start = a_point(model, peaks.observations)
-    target = peaks.target(start, peaks.everyone.at(start), 1 / 16)
-    worth = np.bincount(target.strata().ravel(), target.local.data.anchor.weight.ravel())
-    assert worth[2] > 250
-    assert 500 < worth[1] < 1000
-
-
-@pytest.mark.slow
-def test_the_dated_model_learns_from_everyone():
-    log, rates = dated_calls(20_000)
-    model = bc.DatedMixture(rank=2, followed_users=256, fitted_calls=8)
-    post = bc.fit(log, model=model, gate=bc.Gate(extensions=2))
-    assert post.verdict.passed
-    assert post.fit.draws.users > 19_900  # a few were never reached, and so have no counts
-    assert post.fit.arm_means.mean(axis=0) == pytest.approx(0.85 * rates.mean(axis=0), abs=0.012)
-
-
 @pytest.mark.slow
 def test_covariates_are_learnt_from_everyone():
     rng = np.random.default_rng(0)
@@ -265,5 +208,5 @@ def test_a_subclass_with_conditionals_of_its_own_is_moved_by_its_density_when_an
             return POOLED.conditionals()
 
     assert isinstance(Conjugate().anchored_conditionals(), OneBlock)
-    for model in (bc.HierarchicalMixture(), bc.DatedMixture()):
-        assert type(model.anchored_conditionals()) is type(model.conditionals())
+    model = bc.HierarchicalMixture()
+    assert type(model.anchored_conditionals()) is type(model.conditionals())

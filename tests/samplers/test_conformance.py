@@ -24,6 +24,8 @@ from bayes_collab.data.counts import Counts
 from bayes_collab.inference import simulation_based_calibration
 from bayes_collab.inference.fitting import fit_regression
 from bayes_collab.inference.settings import FitSettings
+from bayes_collab.models.calls import target as call_target
+from bayes_collab.models.calls.laplace import laplace
 from bayes_collab.models.low_rank.conditionals import LowRankConditionals
 from bayes_collab.models.protocol import as_model
 from bayes_collab.models.registry import MODELS
@@ -148,6 +150,9 @@ def pairs(models, samplers):
     ]
 
 
+OF_COUNTS = [name for name, model in CASES.items() if not as_model(model).reads_order]
+
+
 def weighted(values, log_likelihood):
     """The posterior's mean, sd and kurtosis, and the effective number of particles."""
     weights = softmax(log_likelihood)
@@ -197,7 +202,7 @@ def test_only_gibbs_leaves_out_a_pair_that_the_docs_list():
     assert set(product(claimed, samplers)) - tested == {("user-written", "gibbs")}
 
 
-@pytest.mark.parametrize(("name", "kind"), pairs(CASES, DEFAULTS))
+@pytest.mark.parametrize(("name", "kind"), pairs(OF_COUNTS, DEFAULTS))
 def test_means_and_spreads_match_brute_force(name, kind):
     for sampler in (DEFAULTS[kind], longer(DEFAULTS[kind])):
         assert max(errors_on_counts(name, CASES[name], sampler)) < 1
@@ -228,8 +233,7 @@ def test_the_regression_matches_brute_force(kind):
 @pytest.mark.parametrize(
     ("name", "kind"),
     pairs(
-        # These logs have no dates. A model that reads them is calibrated in its own tests.
-        [name for name in MODELS if not CASES[name].for_dated_calls()],
+        [name for name in MODELS if name != "default"],
         [kind for kind in DEFAULTS if DEFAULTS[kind].is_exact],
     ),
 )
@@ -242,6 +246,52 @@ def test_exact_samplers_are_calibrated(name, kind):
         # clearly in a fresh sample of three times the size.
         check = simulation_based_calibration(CASES[name], sampler=one, replications=180, seed=1)
     assert check.passed, check
+
+
+RETRIES = pd.DataFrame(
+    {
+        "user": list("aaaaaabbbbbccc"),
+        "arm": [0, 1, 1, 0, 1, 0, 1, 0, 0, 1, 1, 0, 0, 1],
+        "reward": [0, 0, 0, 0, 0, 1, 1, 0, 1, 1, 0, 0, 0, 1],
+        "unreachable": [1, 1, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 0, 0],
+        "time": pd.Timestamp("2026-03-02 09:00")
+        + pd.to_timedelta([0, 5, 6, 24, 29, 168, 5, 168, 169, 341, 509, 0, 24, 29], "h"),
+    }
+)
+
+
+def errors_on_retries(sampler):
+    """Of the weights' means and sds, as multiples of what Monte Carlo error and bias allow."""
+    post = bc.fit(RETRIES, model=bc.CallRegression(), sampler=sampler)
+    assert post.verdict.passed, post.verdict
+    fit, rng, errors = post.fit, np.random.default_rng(0), []
+    for site, (x, y, is_seen) in fit.model.inputs(fit.observations, fit.table.users)[
+        "calls"
+    ].items():
+        weights = rng.multivariate_normal(*fit.model.normal_prior(site), PARTICLES // 4)
+        log_likelihood = -np.logaddexp(0, (weights @ x) * (1 - 2 * y)) @ is_seen
+        drawn = fit.draws.shared[site]
+        table = post.verdict.table.filter(like=f"{site}[", axis=0).assign(kind="cell")
+        found = drawn.mean(axis=(0, 1)), drawn.std(axis=(0, 1)), replace(post.verdict, table=table)
+        errors += worst_errors(weighted(weights, log_likelihood), *found, sampler)
+    return max(errors)
+
+
+@pytest.mark.parametrize(("name", "kind"), pairs(["calls"], DEFAULTS))
+def test_the_call_model_matches_brute_force(name, kind):
+    for sampler in (DEFAULTS[kind], longer(DEFAULTS[kind])):
+        assert errors_on_retries(sampler) < 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("misfit", [0, 99], ids=["by Metropolis", "by the Hamiltonian move"])
+def test_gibbs_corrects_a_poor_normal_approximation(monkeypatch, misfit):
+    def shifted(calls, prior):
+        found = laplace(calls, prior)
+        return found._replace(centre=found.centre + 0.7 * found.root[-1], misfit=misfit)
+
+    monkeypatch.setattr(call_target, "laplace", shifted)
+    assert errors_on_retries(longer(bc.Gibbs())) < 1
 
 
 @dataclass(frozen=True, eq=False)

@@ -120,7 +120,7 @@ def test_thompson_keeps_its_settings_chains_and_verdicts():
 
 def test_the_default_model_is_still_the_default():
     bc.load("default").save("copy")
-    assert bc.load("copy").settings()["model"].for_dated_calls() == bc.DatedMixture()
+    assert bc.load("copy").settings()["model"] == bc.DefaultModel()
     assert bc.load("copy").settings()["max_users"] is None
 
 

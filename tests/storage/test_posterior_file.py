@@ -11,7 +11,7 @@ import pytest
 import bayes_collab as bc
 from bayes_collab import inference
 from bayes_collab.data.counts import Counts
-from bayes_collab.data.recent import RecentCalls
+from bayes_collab.data.ordered import OrderedCalls
 from bayes_collab.storage.posterior_file import load_posterior
 from tests.inference.fits import USERS, fit, independent, rebuilt
 
@@ -69,10 +69,10 @@ def test_ids_keep_their_types(ids, path):
 
 
 def test_dated_calls_are_kept(path):
-    recent = RecentCalls.of([1, 1, 1], [0, 1, 2], [30, 10, 20], [0, 0, 1], users=60, length=2)
-    observations = replace(fit("cluster").fit.observations, recent=recent)
+    recent = OrderedCalls.of([1, 1, 1], [0, 1, 2], [30, 10, 20], [0, 0, 1], users=60, length=2)
+    observations = replace(fit("cluster").fit.observations, ordered=recent)
     rebuilt(fit("cluster"), observations=observations).save(path)
-    np.testing.assert_equal(vars(load_posterior(path).fit.observations.recent), vars(recent))
+    np.testing.assert_equal(vars(load_posterior(path).fit.observations.ordered), vars(recent))
 
 
 def test_many_users_take_few_bytes_each_and_large_counts_survive(path):

@@ -223,7 +223,7 @@ def test_a_posteriors_calls_are_stored_once_and_stay_those_that_it_saw(tmp_path)
     log = pd.DataFrame({"user": USERS[:2], "arm": ARMS[0], "reward": 1, "time": "2026-03-02 09:00"})
     policy.update(log)
     fit, verdict = policy.posterior.fit, policy.posterior.verdict
-    seen = replace(Observations.of(policy.counts), recent=policy.history.recent(64))
+    seen = replace(Observations.of(policy.counts), ordered=policy.history.ordered())
     policy.recall_posterior(lambda: Posterior(replace(fit, observations=seen), verdict))
 
     def saved_calls():
@@ -232,13 +232,13 @@ def test_a_posteriors_calls_are_stored_once_and_stay_those_that_it_saw(tmp_path)
 
     assert saved_calls() == [2]
     policy.update(log.assign(time="2026-03-09 09:00"))
-    policy.history.recent(64)
+    policy.history.ordered()
     assert saved_calls() == [2, 4]
     policy = bc.load(tmp_path)
-    assert len(policy.posterior.fit.observations.recent) == 2
+    assert len(policy.posterior.fit.observations.ordered) == 2
     policy.forget(USERS[:1])
     assert saved_calls() == [2]
-    assert np.diff(bc.load(tmp_path).history.recent(64).starts).tolist() == [2]
+    assert np.diff(bc.load(tmp_path).history.ordered().starts).tolist() == [2]
 
 
 def test_no_damage_is_read_as_data(saved):

@@ -12,8 +12,8 @@ from tests.storage.programme import command
 class Dialler:
     """It works in the current folder, and keeps every plan and export."""
 
-    def __init__(self, people=300, seed=0, **constants):
-        self.world = World(Programme(**constants), seed, people)
+    def __init__(self, people=300, seed=0, statuses=False, **constants):
+        self.world = World(Programme(statuses=statuses, **constants), seed, people)
         self.plans, self.logs, self.rng = [], [], np.random.default_rng(seed)
         self._export(self.rng.integers(len(SLOTS), size=(people, len(ATTEMPT_DAYS))))
 
@@ -43,7 +43,7 @@ class Dialler:
         return self.plan(options)
 
     def _export(self, slots):
-        log = self.world.dial(slots).drop(columns="unreachable")
+        log = self.world.dial(slots)
         self.logs.append(log.assign(user=named(log["user"])))
         self.logs[-1].to_csv(f"week{len(self.logs)}.csv", index=False)
         people = self.world.people

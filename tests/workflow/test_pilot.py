@@ -503,19 +503,3 @@ def test_the_weekly_report_shows_reach_only_by_named_columns():
         command(f"plan calls.csv --model quick.toml --roster people.csv --report r.html {by}")
         page = Path("r.html").read_text()
         assert "hiv_status" not in page and ("upland" in page) == bool(by)
-
-
-@pytest.mark.slow
-def test_a_model_of_dated_calls_gives_intervals_a_gain_and_the_chance_that_a_phone_is_off():
-    sampler = bc.Gibbs(chains=2, warmup=30, draws=10)
-    bc.save_model("quick.toml", bc.DatedMixture(), sampler=sampler, gate=bc.Gate(**LAX_GATE))
-    dialler = Dialler(200, turnover=0)
-    options = "--model quick.toml --schedule 3,2,2,2 --budget 600 --json"
-    found = json.loads(dialler.plan(options, policy="thompson").stdout)
-    delivered, gain = found["forecast"]["delivered"], found["gain"]
-    assert delivered["low"] < 200 * gain["planned"] < delivered["high"]
-    assert gain["planned"] > gain["random"] and abs(gain["single"] - gain["planned"]) < 0.05
-    calls = dialler.logs[0].groupby("user")["reward"].agg(["size", "sum"])
-    silent, prompt = calls["size"].where(calls["sum"] == 0).idxmax(), calls["size"].idxmin()
-    off = [as_json(f"explain {user} --state state")["phone_off"] for user in (silent, prompt)]
-    assert 1 > off[0] > off[1] > 0

@@ -17,14 +17,14 @@ from bayes_collab.data.counts import Counts, factorized
 from bayes_collab.data.days import first_far_day, named
 from bayes_collab.data.history import frames, matching, overlap, standing
 from bayes_collab.data.history.do_not_call import DoNotCall
-from bayes_collab.data.history.latest import Latest
 from bayes_collab.data.history.old_ledger import OldLedger
+from bayes_collab.data.history.ordering import Ordering
 from bayes_collab.data.history.segments import FACTS, Segment, Source, last_day
 from bayes_collab.data.history.users import distinct_people, find
 from bayes_collab.data.history.view import PLACING, View, is_slot_label
 from bayes_collab.data.ids import Id, as_distinct_ids, as_ids, in_natural_order, joined
+from bayes_collab.data.ordered import OrderedCalls
 from bayes_collab.data.people import DEFAULT_RULES, IdRules
-from bayes_collab.data.recent import RecentCalls
 from bayes_collab.data.slots import Slots
 from bayes_collab.errors import InputError, notify
 from bayes_collab.progress import stage
@@ -85,7 +85,7 @@ class CallHistory:
     ) -> None:
         self.counts = self.balance = Counts.empty(as_distinct_ids(arms, "arm"))
         self.segments: tuple[Segment, ...] = ()
-        self.latest: Latest | None = None  # what `recent` found, until calls are read anew
+        self.ordering: Ordering | None = None  # what `ordered` found, until calls are read anew
         self.exports_added = 0  # so the number of a dropped export is never used again
         self.do_not_call = DoNotCall()
         self.old_ledger: OldLedger | None = None
@@ -193,12 +193,11 @@ class CallHistory:
         """
         return standing.as_frame(self.segments, self.view, self.counts.users)
 
-    def recent(self, length: int) -> RecentCalls:
-        """Each user's last `length` calls with a date and a clock, in the rows of `counts`."""
-        latest = self.latest if self.latest and self.latest.length == length else None
-        latest = latest or Latest.empty(length)
-        self.latest = latest.updated(self.segments, self.view, len(self.counts.users))
-        return self.latest.calls
+    def ordered(self) -> OrderedCalls:
+        """Each user's calls that have a date or an attempt number, in the rows of `counts`."""
+        ordering = self.ordering or Ordering(OrderedCalls.none(0), 0)
+        self.ordering = ordering.updated(self.segments, self.view, len(self.counts.users))
+        return self.ordering.calls
 
     @_all_or_nothing
     def add_arms(self, arms: Iterable[Id]) -> None:
@@ -213,7 +212,7 @@ class CallHistory:
         """Have exactly these arms, in this order. Any other must have no calls."""
         is_shared = self.balance is self.counts
         if not arms[: len(self.counts.arms)].equals(self.counts.arms):
-            self.latest = None
+            self.ordering = None
         self.counts = self.counts.for_arms(arms)
         self.balance = self.counts if is_shared else self.balance.for_arms(arms)
 
@@ -418,11 +417,11 @@ class CallHistory:
     def _erase(self, is_erased: np.ndarray) -> None:
         if is_erased.any():
             users, numbers = self.counts.users[is_erased], _positions_among(~is_erased)
-            held, self.latest = self.latest and self.latest.without(is_erased), None
+            held, self.ordering = self.ordering and self.ordering.without(is_erased), None
             segments = _renumbered(self.segments, numbers)
             if held:
                 left = sum(segment.contents.rows > 0 for segment in segments[: held.segments])
-                self.latest = held._replace(segments=left)
+                self.ordering = held._replace(segments=left)
             is_shared, first_day = self.balance is self.counts, self.view.first_day
             self.segments = tuple(segment for segment in segments if segment.contents.rows)
             self.counts = self.counts.without_users(users)
@@ -437,7 +436,7 @@ class CallHistory:
             self._recount()
 
     def _recount(self) -> None:
-        self.latest = None
+        self.ordering = None
         start = self.balance if self.last_days is None else Counts.empty(self.counts.arms)
         self.counts = self.view.counted(start.for_users(self.counts.users), self.segments)
 

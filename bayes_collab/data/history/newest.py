@@ -3,12 +3,12 @@
 import numpy as np
 
 from bayes_collab.data.history.call_history import CallHistory
-from bayes_collab.data.recent import DAY, RECENT_CALLS
+from bayes_collab.data.ordered import DAY
 
 
 def newest_call(history: CallHistory) -> np.datetime64 | None:
     """Its local minute, or its midnight if it has no clock. A stray date is ignored."""
     if (day := history.last_day) is None:
         return None
-    minutes = history.recent(RECENT_CALLS).minute
+    minutes = history.ordered().minute
     return np.datetime64(int(minutes.max(initial=day * DAY, where=minutes < (day + 1) * DAY)), "m")

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from bayes_collab.data.counts import Counts
 from bayes_collab.data.history import CallHistory
 from bayes_collab.data.ids import Id, located, positions
-from bayes_collab.data.recent import RECENT_CALLS
 from bayes_collab.errors import InputError, notify
 from bayes_collab.evaluation.pilots.design import CONTROL, TREATMENT
 from bayes_collab.policies.planning.calendar import Calendar
@@ -34,10 +33,10 @@ def groups_of(
         ) from None
     if request.calendar is not None:
         # Judged by both groups' pick-up, the one that answers less would overspend on retries.
-        recent, pooled = history.recent(RECENT_CALLS), request.pickup_by_attempt
+        ordered, pooled = history.ordered(), request.pickup_by_attempt
         for number, part in enumerate(parts):
             own = pickup_by_attempt(
-                recent.take(located(history.counts.users, part.users)), request.calendar
+                ordered.take(located(history.counts.users, part.users)), request.calendar
             )
             parts[number] = replace(
                 part, pickup_by_attempt=np.where(np.isnan(own), np.asarray(pooled), own)

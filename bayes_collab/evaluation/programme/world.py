@@ -123,6 +123,11 @@ class World:
         return np.minimum(self._reach[:, None] * self._profile, 0.97)
 
     @property
+    def first_call_chances(self) -> pd.DataFrame:
+        """In the long run, by person and slot."""
+        return pd.DataFrame(self.rates * (1 - self._off_share[:, None]), self.people.index, SLOTS)
+
+    @property
     def ease(self) -> Float[np.ndarray, " people"]:
         """The chance that a call at a random time is answered."""
         return self.rates.mean(axis=1) * (1 - self._off_share)

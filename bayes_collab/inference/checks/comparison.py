@@ -1,7 +1,7 @@
 """PSIS-LOO over user x arm cells, and the comparison of fits by it."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
@@ -19,7 +19,7 @@ from bayes_collab.inference.checks.samples import (
     require_posterior,
 )
 from bayes_collab.inference.findings import Check, as_html
-from bayes_collab.inference.posterior.fit import seeded
+from bayes_collab.inference.posterior.fit import Fit, seeded
 from bayes_collab.inference.posterior.queries import Posterior
 
 Name = TypeVar("Name", bound=Hashable)
@@ -102,7 +102,14 @@ def compare(
         raise InputError("compare takes a dict of two or more posteriors, by name")
     _require_one_log(posteriors)
     counts, notes = checked_counts(list(posteriors.values()), max_cells, seeded(seed))
-    cells = {name: _pointwise(x, counts) for name, x in posteriors.items() if x.fit.is_finite}
+    in_turn = any(x.fit.model.reads_order for x in posteriors.values())
+    cells = {
+        name: _pointwise(x, counts, in_turn) for name, x in posteriors.items() if x.fit.is_finite
+    }
+    for name in (
+        name for name, x in posteriors.items() if in_turn and not x.fit.model.sums_out_users
+    ):
+        notes += (f"{name} predicts each cell from later calls too, which flatters it here.",)
     rows = [_totals(cells[name]) if name in cells else {} for name in posteriors]
     names = pd.Index(list(posteriors), name="model", tupleize_cols=False)
     table = pd.DataFrame(rows, names).reindex(columns=_COLUMNS)
@@ -124,11 +131,15 @@ def compare(
     return Comparison(table=table, best=best, notes=(_advice(table, best), *notes))
 
 
-def _pointwise(posterior: Posterior, counts: Counts) -> pd.DataFrame:
+def _pointwise(posterior: Posterior, counts: Counts, in_turn: bool = False) -> pd.DataFrame:
     draws = posterior.fit.rates.spread(_DRAWS)
     if len(draws) < _FEWEST_DRAWS:
         raise InputError(f"PSIS-LOO needs {_FEWEST_DRAWS} draws, but a fit kept only {len(draws)}")
-    values = posterior.fit.cell_log_likelihood(counts, draws)
+    fit = posterior.fit
+    if in_turn and fit.model.sums_out_users and not fit.model.reads_order:
+        values = _given_earlier_cells(fit, counts, draws)
+    else:
+        values = fit.cell_log_likelihood(counts, draws)
     by_chain = values.reshape(posterior.fit.rates.chains, -1, values.shape[1])
     elpd, pareto_k, limit = arviz_bridge.psis_loo(by_chain)
     in_sample = logsumexp(values, axis=0) - np.log(len(draws))
@@ -143,6 +154,21 @@ def _pointwise(posterior: Posterior, counts: Counts) -> pd.DataFrame:
             [counts.users, counts.arms], np.nonzero(counts.trials), names=["user", "arm"]
         ),
     )
+
+
+def _given_earlier_cells(fit: Fit, counts: Counts, draws: np.ndarray) -> np.ndarray:
+    """A user's then add up to the chance of their whole record, as under a model of calls in order.
+
+    Given all the other cells, a model of counts would have the later calls' help.
+    """
+    own, arm = fit.observations.for_users(counts.users), np.nonzero(counts.trials)[1]
+    values, columns = np.empty((len(draws), len(arm))), np.arange(own.trials.shape[1])
+    for last in range(len(counts.arms)):
+        kept = (columns >= fit.columns.start) & (columns <= fit.columns.start + last)
+        table = Counts(own.users, own.table.arms, own.trials * kept, own.successes * kept)
+        part = replace(fit, observations=replace(own, table=table))
+        values[:, arm == last] = part.cell_log_likelihood(counts, draws)[:, arm == last]
+    return values
 
 
 def _totals(cells: pd.DataFrame) -> dict[str, float]:

@@ -6,7 +6,7 @@ from scipy import stats
 
 from bayes_collab.data.counts import Counts
 from bayes_collab.data.observations import Observations
-from bayes_collab.data.recent import encoded
+from bayes_collab.data.ordered import encoded
 from bayes_collab.errors import InputError, require_whole
 from bayes_collab.inference.checks.samples import gate_caveat, require_posterior
 from bayes_collab.inference.findings import Check
@@ -42,7 +42,7 @@ def calibration(posterior: Posterior, held_out: pd.DataFrame | Counts, *, bins: 
     users, arms = np.nonzero(counts.trials)
     if not len(users):
         raise InputError("the held-out log has no calls to check")
-    is_in_order = fit.observations.recent and fit.settings.goal == "pickup"
+    is_in_order = fit.observations.ordered and fit.settings.goal == "pickup"
     if is_in_order and isinstance(held_out, pd.DataFrame):  # chances depend on the earlier calls
         chances, users = posterior.predict(held_out).to_numpy(), pd.factorize(held_out["user"])[0]
         arms, wins = encoded(held_out, fit.arms)[0], held_out["reward"].to_numpy()

@@ -55,7 +55,7 @@ def predictive_check(
 
     The log's calls are replayed under posterior draws, and each arm's rate and four statistics of
     how users differ are compared with the real ones. Three more rows test for variation that the
-    model leaves out, which makes its intervals too narrow. A model of dated calls cannot be
+    model leaves out, which makes its intervals too narrow. A model of calls in order cannot be
     replayed as counts, and gets `sequence_check` instead.
 
     Args:
@@ -76,8 +76,8 @@ def predictive_check(
     require_posterior(posterior)
     require_whole("draws", draws, 250, 100_000)  # with fewer, no p-value could be under 0.01
     fit, rng = posterior.fit, seeded(seed)
-    if fit.observations.recent:
-        return sequence_check(posterior)
+    if fit.observations.ordered:
+        return sequence_check(posterior, seed=seed)
     counts, notes = checked_counts([posterior], max_cells, rng)
     is_called = counts.trials.any(axis=0)
     trials, successes = counts.trials[:, is_called], counts.successes[:, is_called]

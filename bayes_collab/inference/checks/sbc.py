@@ -1,23 +1,27 @@
 """Simulation-based calibration: does this sampler draw from this model's posterior?"""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm import trange
+from tqdm import tqdm
 
 from bayes_collab.data.counts import Counts
 from bayes_collab.data.ids import Id
+from bayes_collab.data.ordered import DAY, WEEK, OrderedCalls, Outcome
 from bayes_collab.errors import InputError, require_number, require_whole
 from bayes_collab.inference.checks.prior import no_calls
 from bayes_collab.inference.findings import Check
-from bayes_collab.inference.fitting import fit_counts
+from bayes_collab.inference.fitting import fit_counts, fit_observations
 from bayes_collab.inference.gate import Gate
+from bayes_collab.inference.posterior.fit import Fit
 from bayes_collab.inference.posterior.queries import Posterior
 from bayes_collab.inference.settings import FitSettings
 from bayes_collab.inference.verdict import Verdict
+from bayes_collab.models.calls.rates import CallRates
+from bayes_collab.models.calls.simulation import NOT_DIALLED
 from bayes_collab.models.protocol import as_model
 from bayes_collab.models.rates import binomial_log_likelihood
 from bayes_collab.models.tracing import NumPyroModel
@@ -64,7 +68,8 @@ def simulation_based_calibration(
         sampler: The default is the one that `fit` would use.
         users: How many users each replication has.
         arms: The arms' ids, or how many there are.
-        calls: How many calls each user gets in each arm.
+        calls: How many calls each user gets in each arm. Under CallRegression it is the number
+            of weeks, in each of which the arms are tried in turn until one is answered.
         replications: How many logs to simulate and fit.
         kept: About how many evenly spaced draws to rank the truth among.
         alpha: The greatest chance of failing a sound sampler.
@@ -90,22 +95,69 @@ def simulation_based_calibration(
     rng, empty = np.random.default_rng(seed), no_calls(users, arms)
     prior = fit_counts(source, empty, rng)[0]
     picks = rng.permutation(prior.fit.rates.total)[:replications]
+    fits: Iterator[tuple[pd.DataFrame, pd.Series]]
+    if prior.fit.model.reads_order:
+        fits = (_of_calls(settings, prior.fit, pick, calls, kept, rng) for pick in picks)
+    else:
+        fits = _of_counts(settings, prior, picks, calls, kept, rng)
+    ranks, correlations = [], []
+    for drawn, truth in tqdm(fits, "calibrating", replications, unit="fit", disable=not progress):
+        drawn, truth = drawn.align(truth, join="inner", axis=1)
+        ranks.append(_ranks(drawn, truth, rng))
+        correlations.append(_lag_correlation(drawn))
+    return _conclusion(pd.DataFrame(ranks), len(drawn), pd.DataFrame(correlations).mean(), alpha)
+
+
+def _of_counts(
+    settings: FitSettings,
+    prior: Posterior,
+    picks: np.ndarray,
+    calls: int,
+    kept: int,
+    rng: np.random.Generator,
+) -> Iterator[tuple[pd.DataFrame, pd.Series]]:
+    """For each of the prior's draws: the quantities of a fit to counts from it, and its own."""
+    empty = prior.fit.table
     truths = prior.fit.theta(empty.users, picks, rng)
     if not np.isfinite(truths).all():
         raise InputError("the model's prior gives values of theta that are not finite")
-
-    ranks, correlations = [], []
-    for index in trange(replications, desc="calibrating", unit="fit", disable=not progress):
-        successes = rng.binomial(calls, truths[index].clip(0, 1)).astype(np.int32)
+    for pick, truth in zip(picks[:, None], truths[:, None], strict=True):
+        successes = rng.binomial(calls, truth[0].clip(0, 1)).astype(np.int32)
         counts = Counts(empty.users, empty.arms, empty.trials + calls, successes)
         posterior = fit_counts(settings, counts, rng)[0]
         draws = posterior.fit.rates.spread(kept)
         drawn = _quantities(posterior, draws, posterior.fit.theta(counts.users, draws, rng), counts)
-        truth = _quantities(prior, picks[[index]], truths[[index]], counts).iloc[0]
-        drawn, truth = drawn.align(truth, join="inner", axis=1)
-        ranks.append(_ranks(drawn, truth, rng))
-        correlations.append(_lag_correlation(drawn))
-    return _conclusion(pd.DataFrame(ranks), len(draws), pd.DataFrame(correlations).mean(), alpha)
+        yield drawn, _quantities(prior, pick, truth, counts).iloc[0]
+
+
+def _of_calls(
+    settings: FitSettings, prior: Fit, pick: int, weeks: int, kept: int, rng: np.random.Generator
+) -> tuple[pd.DataFrame, pd.Series]:
+    """The same for calls in order. Each week a user's arms are tried in turn, until an answer."""
+    assert isinstance(prior.rates, CallRates)
+    users, arms = prior.table.users, prior.arms
+    row, week, arm = np.indices((len(users), weeks, len(arms))).reshape(3, -1)
+    minute = prior.rates.timing.start + WEEK * week + 1 + arm * (DAY // 2 // len(arms))
+    design = OrderedCalls.of(row, arm, minute, np.full(len(row), Outcome.MISSED), users=len(users))
+    outcome = prior.rates.simulate(users, design, np.array([pick]), rng)[0]
+    calls = OrderedCalls.of(
+        *(x[outcome != NOT_DIALLED] for x in (row, arm, minute, outcome)), users=len(users)
+    )
+    told = calls.tally(len(arms)).mT.astype(np.int32)
+    counts = Counts(users, arms, told.sum(axis=0), told[Outcome.ANSWERED])
+    seen = replace(prior.observations, table=counts, ordered=calls)
+    fit = fit_observations(settings, seen, rng)[0].fit
+
+    def quantities(source: Fit, draws: np.ndarray) -> pd.DataFrame:
+        found = {"log likelihood": source.cell_log_likelihood(counts, draws).sum(axis=1)}
+        found |= {name: source.rates.of_shared(x)[draws] for name, x in source.scalars.items()}
+        for site, labels in source.model.labels().items():
+            weights = source.rates.of_shared(source.draws.shared[site])[draws]
+            found |= {f"{site}[{labels[at]}]": weights[:, at] for at in (0, -1)}
+        return pd.DataFrame(found)
+
+    truth = quantities(replace(prior, observations=seen), np.array([pick])).iloc[0]
+    return quantities(fit, fit.rates.spread(kept)), truth
 
 
 def uniformity(ranks: np.ndarray, top: int) -> tuple[np.ndarray, np.ndarray]:

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Scalar
 from bayes_collab.cores import in_order
 from bayes_collab.data.observations import Observations
 from bayes_collab.models.blocks import Layout
-from bayes_collab.models.classes.model import ClassModel
+from bayes_collab.models.classes.model import NO_CELLS, ClassModel, in_rows
 from bayes_collab.models.classes.target import STRATA, ClassTarget
 from bayes_collab.models.sites import Arrays, Sites, flattened
 from bayes_collab.models.target import Block
@@ -59,9 +59,8 @@ class Everyone:
 
         def build(number: int) -> ClassTarget:
             rows = np.sort(order[number * size : (number + 1) * size])
-            part = model.part(
-                observations, rows, layout._replace(users=len(rows)), is_first=number == 0
-            )
+            some = in_rows(observations, rows)
+            part = model.target(some, some.users, layout._replace(users=len(rows)), NO_CELLS)
             self.strata[number] = np.bincount(part.strata().ravel(), minlength=STRATA)
             return jax.device_put(part)
 

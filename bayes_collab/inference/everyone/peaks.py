@@ -29,7 +29,6 @@ class Peaks:
     """Of one model and log.
 
     Attributes:
-        observations: The log's, as the model is to read them along with other machines' users.
         users: Those of the sample, which has about `size`.
         cells: Those that the gate monitors, by row of the sample. `monitor` picks them by shape.
     """
@@ -45,11 +44,11 @@ class Peaks:
         assert isinstance(summed, ClassModel)
         if exchange.OWN_USERS.is_set():
             source, weights = pooled_sample(observations, size)
-            self.users, observations = source.users, summed.as_share_of(observations, source)
+            self.users = source.users
         else:
             source, (rows, weights) = observations, drawn(observations.table, size)
             self.users = observations.users[rows]
-        self.observations, self.layout = observations, Layout.of(len(self.users))
+        self.layout = Layout.of(len(self.users))
         self.cells = exchange.agreed(monitor((len(self.users), len(source.table.arms))))
         self.calls = int(source.table.for_users(self.users).trials.sum())
         self.sample = Sample(summed.target(source, self.users, self.layout, self.cells, weights))

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Int
 
 from bayes_collab.data.counts import Counts
 from bayes_collab.data.covariates import Column, Covariates
 from bayes_collab.data.ids import TEXT
 from bayes_collab.data.observations import Observations
-from bayes_collab.data.recent import RecentCalls
+from bayes_collab.data.ordered import OrderedCalls
 from bayes_collab.inference.everyone.sample import PerUser, drawn
 from bayes_collab.samplers import exchange
 
@@ -20,12 +21,17 @@ def pooled_sample(own: Observations, size: int) -> tuple[Observations, PerUser]:
     """Its users, who are numbered and not named, and their weights. All machines get the same."""
     users = len(own.users)
     rows, weights = drawn(own.table, max(1, size * users // exchange.summed(np.array(users))))
-    trials, successes, weights = exchange.joined((own.trials[rows], own.successes[rows], weights))
-    table, recent = Counts(pd.RangeIndex(len(trials)), own.table.arms, trials, successes), None
-    if own.recent:
-        calls = own.recent.take(rows)
-        starts = np.append(0, exchange.joined(np.diff(calls.starts)).cumsum())
-        recent = RecentCalls(starts, *exchange.joined((calls.arm, calls.minute, calls.outcome)))
+    return joined_rows(own, rows), exchange.joined(weights)
+
+
+def joined_rows(own: Observations, rows: Int[np.ndarray, " users"]) -> Observations:
+    """Those that each machine names of its own users."""
+    trials, successes = exchange.joined((own.trials[rows], own.successes[rows]))
+    table, ordered = Counts(pd.RangeIndex(len(trials)), own.table.arms, trials, successes), None
+    if own.ordered is not None:
+        calls = own.ordered.take(rows)
+        starts = np.append(0, exchange.joined(calls.sizes).cumsum())
+        ordered = OrderedCalls(starts, *exchange.joined((calls.arm, calls.minute, calls.outcome)))
     if (covariates := own.covariates) is not None:
         values = exchange.joined(covariates.values(own.users[rows]))
         columns = {
@@ -35,7 +41,7 @@ def pooled_sample(own: Observations, size: int) -> tuple[Observations, PerUser]:
             for name, levels, *_ in covariates.columns
         }
         covariates = replace(covariates, table=pd.DataFrame(columns))
-    return replace(own, table=table, recent=recent, covariates=covariates), weights
+    return replace(own, table=table, ordered=ordered, covariates=covariates)
 
 
 def on_common_scales(own: Observations) -> Observations:

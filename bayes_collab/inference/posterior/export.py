@@ -1,6 +1,7 @@
 """A fit as the labelled groups that ArviZ reads."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from importlib.metadata import version
 
 import jax
@@ -15,6 +16,7 @@ from bayes_collab.inference.posterior.fit import Fit
 from bayes_collab.inference.verdict import Verdict
 from bayes_collab.models.archetypes import relabelled
 from bayes_collab.models.draws import pooled_chains
+from bayes_collab.models.rates import binomial_counts
 from bayes_collab.models.sites import Sites
 from bayes_collab.models.tracing import trace_at
 
@@ -61,8 +63,7 @@ def groups(
         values = _by_chain(fit, fit.cell_log_likelihood(counts, draws))
         found["log_likelihood"] = {"successes": (_CELLS, values)}
     if predictive:
-        theta = fit.rates.cell_theta(counts.users, draws, rng)[..., fit.columns]
-        found["posterior_predictive"] = _replayed(fit, counts, theta, rng)
+        found["posterior_predictive"] = _by_cell(fit, _replayed(fit, counts, draws, rng))
     for name, site, table in (
         ("observed_data", "successes", counts.successes),
         ("constant_data", "trials", counts.trials),
@@ -71,7 +72,7 @@ def groups(
         found[name] = {site: (dims, values)} if len(counts.users) else {}
     datasets = _labelled(fit, counts, found, stride)
     if prior:
-        datasets |= _labelled(fit, counts, _prior(fit.prior, counts, users, rng), 1)
+        datasets |= _labelled(fit, counts, _prior(fit.prior, counts, users, rng, fit), 1)
     return datasets
 
 
@@ -100,7 +101,11 @@ def attributes(fit: Fit, verdict: Verdict) -> dict[str, str | int]:
 
 
 def _prior(
-    prior: Fit, counts: Counts, users: pd.Index | None, rng: np.random.Generator
+    prior: Fit,
+    counts: Counts,
+    users: pd.Index | None,
+    rng: np.random.Generator,
+    fit: Fit | None = None,
 ) -> dict[str, Variables]:
     """Its archetypes are as drawn, since sorting them would make the prior look narrower."""
     step = max(1, len(prior.arm_means) // _PRIOR_DRAWS)
@@ -116,8 +121,11 @@ def _prior(
         sites |= _user_sites(prior, users, draws, rng, aligned=False)
     if not counts.trials.any():
         return {"prior": sites}
-    theta = prior.theta(counts.users, draws, rng)
-    return {"prior": sites, "prior_predictive": _replayed(prior, counts, theta, rng)}
+    if fit is not None and fit.observations.ordered:  # each real call, given those before it
+        replays = _replayed(replace(prior, observations=fit.observations), counts, draws, rng)
+    else:
+        replays = prior.rates.replayed(counts, draws, rng)
+    return {"prior": sites, "prior_predictive": _by_cell(prior, replays)}
 
 
 def _shared_sites(fit: Fit, sites: Mapping[str, np.ndarray]) -> Variables:
@@ -211,13 +219,16 @@ def _monitored(fit: Fit) -> Variables:
     return {"theta": ((*_SAMPLE, "monitored_cell"), np.stack(cells, axis=-1))} if cells else {}
 
 
-def _replayed(fit: Fit, counts: Counts, theta: np.ndarray, rng: np.random.Generator) -> Variables:
-    """Only the cells with calls, as in the log likelihood, where zeros would break PSIS."""
-    if not np.isfinite(theta).all():
-        raise InputError("this fit's draws are not all finite, so it predicts nothing")
-    is_called = counts.trials > 0
-    successes = rng.binomial(counts.trials[is_called], theta[:, is_called].clip(0, 1))
-    return {"successes": (_CELLS, _by_chain(fit, successes.astype(np.int32)))}
+def _replayed(
+    fit: Fit, counts: Counts, draws: np.ndarray, rng: np.random.Generator
+) -> dict[str, np.ndarray]:
+    """Each cell's count, given what its log likelihood is given."""
+    theta = fit.rates.cell_theta(counts.users, draws, rng)[..., fit.columns]
+    return {"successes": binomial_counts(counts, theta, rng)}
+
+
+def _by_cell(fit: Fit, counts: Mapping[str, np.ndarray]) -> Variables:
+    return {name: (_CELLS, _by_chain(fit, values)) for name, values in counts.items()}
 
 
 def _require_room(fit: Fit, counts: Counts) -> None:
@@ -241,6 +252,7 @@ def _labelled(fit: Fit, counts: Counts, found: Mapping[str, Variables], stride: 
         "arm": _labels(counts.arms),
         "column": _labels(fit.table.arms),
         "monitored_cell": np.array(list(_monitored_cells(fit)), object),
+        **{f"{site}_dim_0": np.array(x, object) for site, x in fit.model.labels().items()},
     }
 
     def dataset(variables: Variables) -> xr.Dataset:

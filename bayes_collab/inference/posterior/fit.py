@@ -35,6 +35,8 @@ class Fit:
     draws: Draws
     monitored: Arrays
     seed: int | None = None
+    asked: Model | None = None  # the model before any default was settled. It is not saved
+    has_retries: bool = False  # whether the default found any
 
     @classmethod
     def of_prior(
@@ -131,15 +133,15 @@ class Fit:
     @cached_property
     def arm_means(self) -> Float[np.ndarray, "draws arms"]:
         """The population's mean rate."""
-        # Anchored chains saw only a sample's covariates.
+        # Anchored chains saw only a sample's covariates, and the call model's a sample's calls.
         is_partial = self.draws.anchor and self.observations.covariates is not None
-        is_drawn = self.monitored and not is_partial
+        is_drawn = self.monitored and not is_partial and not self.model.reads_order
         means = self.draws.generated.arm_mean if is_drawn else self.rates.population_means()
         return means[..., self.columns].reshape(-1, len(self.arms))
 
     @property
     def has_archetypes(self) -> bool:
-        return bool(self.model.archetype_sites)
+        return self.model.has_archetypes or bool(self.model.archetype_sites)
 
     @property
     def has_levels(self) -> bool:

@@ -5,7 +5,7 @@ import pandas as pd
 
 from bayes_collab.data.counts import Counts
 from bayes_collab.data.ids import as_ids, located
-from bayes_collab.data.recent import RecentCalls, call_order, encoded
+from bayes_collab.data.ordered import OrderedCalls, encoded, log_order
 from bayes_collab.inference.posterior.fit import Fit
 
 _BLOCK_USERS, _BLOCK_CALLS = 1024, 2**18
@@ -16,9 +16,11 @@ def predict(fit: Fit, calls: pd.DataFrame) -> pd.Series:
     users = Counts.of(calls, fit.arms).users  # which also checks the rows
     rows = located(users, as_ids(calls["user"], "user"))
     arms, minutes, outcomes = encoded(calls, fit.arms)
-    order = call_order(rows, minutes * minutes.all())  # as listed, unless every call has a time
+    # As listed, unless every call has a date.
+    order = log_order(calls, rows) if (minutes > 0).all() else np.arange(len(calls))
+    order = order[np.argsort(rows[order], kind="stable")]
     sizes = np.bincount(rows, minlength=len(users))
-    ordered = RecentCalls(
+    ordered = OrderedCalls(
         np.append(0, sizes.cumsum()), arms[order], minutes[order], outcomes[order]
     )
     chances, waiting = np.empty(len(calls)), np.argsort(-sizes, kind="stable")

@@ -233,7 +233,7 @@ class Posterior:
         covariates: pd.DataFrame | None = None,
         of: Literal["archetype", "reachability"] = "archetype",
     ) -> pd.DataFrame:
-        """The chance that each user is of each archetype, or under LowRankMixture their mean blend.
+        """The chance that each user is of each archetype, or else their blend of them.
 
         Args:
             users: Whom to describe. The default is everyone in the log.
@@ -275,7 +275,8 @@ class Posterior:
 
         Args:
             calls: A log of calls that the fit has not seen. They are taken in the order of `time`
-                if all have one, and else as listed. A model of dated calls needs the times.
+                if all have one, and else as listed. CallRegression takes a call with no
+                date or attempt number to be a first attempt, a week after the last.
 
         Returns:
             A chance for each row, with the index of `calls`.

@@ -98,22 +98,6 @@ class ClassModel(Model):
     def anchored_conditionals(self) -> Conditionals:
         return self._with_effects(OneBlock())
 
-    def as_share_of(self, own: Observations, sample: Observations) -> Observations:
-        """`own`, with whatever all machines must read alike taken from their common sample."""
-        return own
-
-    def part(
-        self,
-        observations: Observations,
-        rows: Int[np.ndarray, " users"],
-        layout: Layout,
-        *,
-        is_first: bool,
-    ) -> ClassTarget:
-        """Some rows' share of a pass over everyone. A model may read more of the first part."""
-        own = in_rows(observations, rows)
-        return self.target(own, own.users, layout, NO_CELLS)
-
     def rates(self, observations: Observations, draws: Draws) -> ClassRates:
         model = self.for_observations(observations)
         return ClassRates(model, observations, draws)
@@ -128,7 +112,7 @@ def in_rows(observations: Observations, rows: Int[np.ndarray, " users"]) -> Obse
     """The counts alone, and with no search for ids."""
     table = observations.table
     table = Counts(table.users[rows], table.arms, table.trials[rows], table.successes[rows])
-    return replace(observations, table=table, recent=None)
+    return replace(observations, table=table, ordered=None)
 
 
 def sample_log_weights(concentration: ArrayLike, rank: int) -> Float[Array, " rank"]:

@@ -13,7 +13,7 @@ from scipy.special import gammaln
 
 from bayes_collab.data.covariates import Covariates
 from bayes_collab.data.observations import Observations
-from bayes_collab.data.recent import CallTable
+from bayes_collab.data.ordered import CallTable
 from bayes_collab.models.classes.likelihood import Classes, DeclaresClasses
 from bayes_collab.models.covariates import Design
 from bayes_collab.models.distributions import inside, rising_value

@@ -14,6 +14,7 @@ from bayes_collab.models.elicitation import (
     PriorFamily,
     Subjects,
     blended,
+    blended_normal,
     draw_from_classes,
     matched_beta,
     matched_dirichlet,
@@ -51,15 +52,17 @@ class HierarchicalFamily(PriorFamily[HierarchicalMixture]):
         is_pooled = np.isnan(start["arm_logit"])
         pooled_sd = np.hypot(start["mu_sd"], start["arm_spread"][0])
         before = np.where(is_pooled, pooled_sd, start["arm_logit_sd"])
-        centre, sd = _normal(np.nan_to_num(start["arm_logit"]), before, sites["b"], weight)
+        centre, sd = blended_normal(np.nan_to_num(start["arm_logit"]), before, sites["b"], weight)
 
         w = logit(np.clip(sites["V"], EDGE, 1 - EDGE))
         w -= np.einsum("dc,dca->da", sites["weights"], w)[:, None]
         spread = np.sqrt((sites["routine_spread"] ** 2).mean())
-        routines, doubt = _normal(start["routines"], spread, w, weight)
+        routines, doubt = blended_normal(start["routines"], spread, w, weight)
 
         median, log_sd = start["kappa"]
-        log_kappa, log_kappa_sd = _normal(np.log(median), log_sd, np.log(sites["kappa"]), weight)
+        log_kappa, log_kappa_sd = blended_normal(
+            np.log(median), log_sd, np.log(sites["kappa"]), weight
+        )
         sizes, reach = matched_dirichlet(sites["weights"]), matched_beta(sites["reach_spread"])
         learnt = {
             "arm_logit": centre,
@@ -78,12 +81,3 @@ class HierarchicalFamily(PriorFamily[HierarchicalMixture]):
             shapes = blended(stated, matched_beta(pair), weight)
             learnt["hard_to_reach"] = shapes[0] / shapes.sum(axis=0)
         return start | learnt
-
-
-def _normal(
-    mean: np.ndarray, sd: np.ndarray, draws: np.ndarray, weight: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and sd of a normal prior after `weight` of the way to the posterior's `draws`."""
-    before, after = 1 / np.square(sd), 1 / draws.var(axis=0)
-    precision = blended(before, after, weight)
-    return blended(mean * before, draws.mean(axis=0) * after, weight) / precision, precision**-0.5

@@ -1,6 +1,6 @@
-"""The default model: routines say when a person answers, and reachability says whether."""
+"""A mixture in which routines say when a person answers, and reachability says whether."""
 
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from types import ModuleType
 from typing import Annotated
 
@@ -26,8 +26,6 @@ from bayes_collab.models.priors import (
     positive_numbers,
     prior_by,
 )
-from bayes_collab.models.protocol import Model
-from bayes_collab.models.registry import MODELS
 
 # The mean of sigmoid(Normal(m, s)) is close to sigmoid(m / sqrt(1 + 0.35 s^2)).
 LOGIT_SCALING = 0.35
@@ -66,8 +64,6 @@ class HierarchicalMixture(ClassModel):
         routine_spread: The same.
         reach_spread: A Beta's two parameters.
         kappa: A log-normal's median, and the sd of its log.
-        dated: Whether DatedMixture takes its place, with these priors, where calls have times.
-            That is so in the default model.
 
     Example:
         >>> HierarchicalMixture(4, arm_logit={"evening": 0.5}).description
@@ -87,7 +83,6 @@ class HierarchicalMixture(ClassModel):
     routine_spread: PositivePair = (0.5, 0.7)
     reach_spread: PositivePair = (2.0, 2.0)
     kappa: PositivePair = (20.0, 1.0)
-    dated: bool = field(default=False, compare=False)  # on counts it is the same model
 
     archetype_sites = ("size", "weights", "z", "V", "archetype_effect_z")
     has_levels = True
@@ -101,15 +96,6 @@ class HierarchicalMixture(ClassModel):
             raise InputError(
                 f"hard_to_reach is a share and a factor below 1, not {self.hard_to_reach!r}"
             )
-
-    def for_dated_calls(self) -> Model | None:
-        if not self.dated:
-            return None
-        if self == HierarchicalMixture():
-            return MODELS["dated"]()
-        given = {name: x for name, x in self.settings().items() if x is not None}
-        del given["dated"]
-        return MODELS["dated"](**given)
 
     def classes(self, arms: int) -> Classes:
         prior, xp = self.hyperparameters, self._xp

@@ -14,7 +14,7 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from bayes_collab.data.ids import Id, as_distinct_ids, positions
-from bayes_collab.data.recent import DAY
+from bayes_collab.data.ordered import DAY
 from bayes_collab.errors import InputError, require_number, require_whole
 from bayes_collab.policies.planning.capacity import shortfall
 

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Int
 from scipy.sparse import csr_array
 
+from bayes_collab.data.ordered import DAY
 from bayes_collab.errors import InputError
 from bayes_collab.policies.planning.calendar import Calendar
 
@@ -23,12 +24,12 @@ class DaySets:
     arms: Int[np.ndarray, "sets calls"]  # in clock order, and then -1
     parents: Int[np.ndarray, " sets"]
     last_arms: Int[np.ndarray, " sets"]
-    last_gaps: Float[np.ndarray, " sets"]  # typical hours before the last call; infinite if first
+    last_minutes: Int[np.ndarray, " sets"]  # of the day, a typical gap after the parent's
+    sizes: Int[np.ndarray, " sets"]
     paths: Int[np.ndarray, "sets calls"]  # the set that each call completes, and then 0
     stops: Int[np.ndarray, " sets"]
     ancestors: csr_array  # sets x sets: 1 along each path
     uses: Bool[np.ndarray, "sets arms"]
-    leading: Int[np.ndarray, " leading"]  # the sets that are parents, in order
 
     @classmethod
     def of(cls, calendar: Calendar, day: int) -> Self:
@@ -49,20 +50,21 @@ class DaySets:
             arms[number, : len(calls)], paths[number, : len(calls)] = calls, path
             stops[path] = number + 1
         each, last = np.arange(len(found)), (arms >= 0).sum(axis=1) - 1
-        hours = np.add(*calendar.windows(arms)) / 120
-        gaps = np.where(last > 0, hours[each, last] - hours[each, np.maximum(last - 1, 0)], np.inf)
+        parents = np.array([numbers[calls[:-1]] for calls in found])
+        gaps = np.diff(np.add(*calendar.windows(arms)) // 2, prepend=0)[each, last] * (last >= 0)
+        minutes = (gaps[paths] * (paths > 0)).sum(axis=1).clip(max=DAY - 1)
         members, calls_made = np.nonzero(paths)
         ones = np.ones(len(members), np.float32)
         return cls(
             arms,
-            parents := np.array([numbers[calls[:-1]] for calls in found]),
+            parents,
             arms[each, last],
-            gaps.astype(np.float32),
+            minutes,
+            last + 1,
             paths,
             stops,
             csr_array((ones, (members, paths[members, calls_made])), shape=2 * (len(found),)),
             (arms[..., None] == np.arange(len(calendar.opens))).any(axis=1),
-            np.unique(parents),
         )
 
 

@@ -12,7 +12,7 @@ from bayes_collab.policies.planning.draft import DOUBT
 def forecast(plan: pd.DataFrame, *, level: float = 0.9) -> pd.DataFrame:
     """The messages that a plan should deliver, and the calls that it should dial.
 
-    The interval covers chance. For a plan straight from a model of dated calls, it also covers the
+    The interval covers chance. For a plan straight from CallRegression, it also covers the
     doubt about the shared parameters. It does not cover a week that is unlike those before it.
 
     Args:

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Int
 
 from bayes_collab.data.ids import Id
 from bayes_collab.data.observations import outcome_count
-from bayes_collab.models.outlook import LooksAhead, Outlook
+from bayes_collab.models.prospects import LooksAhead, Prospects
 from bayes_collab.policies.planning.best_weeks import unreached_after
 from bayes_collab.policies.planning.calendar import Calendar
 from bayes_collab.policies.planning.request import Request
@@ -73,8 +73,9 @@ def expected_gain(fit: "Fit", request: Request, plan: pd.DataFrame) -> Gain:
     planned[row, column] = request.arms.get_indexer(calls["arm"])
     is_open[planned < 0] = False
     if calendar is not None and isinstance(fit.rates, LooksAhead):
-        outlook = fit.rates.outlook(users, int(calendar.midnights[0]))
-        *shares, best = _on_calendar(outlook, calendar, planned, minutes, is_open, rng)
+        minute = int(calendar.midnights[0])
+        states = [fit.rates.plan_start(x, minute).expected for x in (users, users[:_SEARCH_USERS])]
+        *shares, best = _on_calendar(states, calendar, planned, minutes, is_open, rng)
     else:
         *shares, best = _in_turn(fit, users, planned, is_open, rng)
     return Gain(*shares, request.arms.take(best).tolist())  # type: ignore[call-arg, arg-type]
@@ -115,33 +116,33 @@ def _in_turn(
 
 
 def _on_calendar(
-    outlook: Outlook,
+    starts: list[Prospects],
     calendar: Calendar,
     planned: Slots,
     minutes: Slots,
     is_open: Open,
     rng: np.random.Generator,
 ) -> tuple[float, float, float, list[int]]:
-    """The single schedule is improved one attempt at a time, on a smaller sample."""
+    """The single schedule is improved one attempt at a time, on the second start's users."""
+    everyone, sample = starts
     random = np.where(planned < 0, -1, (rng.random(is_open.shape) * is_open).argmax(axis=2))
     attempts = np.arange(planned.shape[1])
 
-    def delivered(view: Outlook, arms: Slots, times: Slots | None = None) -> float:
+    def delivered(view: Prospects, arms: Slots, times: Slots | None = None) -> float:
         if times is None:
             days = [arms[:, calendar.columns(day)] for day in range(len(calendar.dates))]
             arms = np.hstack([np.take_along_axis(x, calendar.clock_order(x), 1) for x in days])
             times = calendar.times(arms, np.random.default_rng(0))
-        return float(1 - unreached_after(view, calendar, arms, times)[..., -1].mean())
+        return float(1 - unreached_after(view, calendar, arms, times)[:, -1].mean())
 
-    def under(schedule: np.ndarray, view: Outlook) -> float:
-        rows = slice(len(view.weeks_unreached))
+    def under(schedule: np.ndarray, view: Prospects) -> float:
+        rows = slice(None if view is everyone else _SEARCH_USERS)
         return delivered(view, np.where(is_open[rows, attempts, schedule], schedule, random[rows]))
 
-    sample = outlook.take(slice(_SEARCH_USERS)).under(slice(2))
     best = is_open.sum(axis=0).argmax(axis=1)
     for attempt in np.tile(attempts, _SWEEPS):
         arms = np.flatnonzero(is_open[:, attempt].any(axis=0))
         trials = [np.where(attempts == attempt, arm, best) for arm in arms]
         best = max(trials, key=lambda schedule: under(schedule, sample), default=best)
-    ours = delivered(outlook, planned, minutes)
-    return ours, delivered(outlook, random), under(best, outlook), best.tolist()
+    ours = delivered(everyone, planned, minutes)
+    return ours, delivered(everyone, random), under(best, everyone), best.tolist()

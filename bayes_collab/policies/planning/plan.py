@@ -46,8 +46,8 @@ def _calendar_plan(
     with stage("planning", len(users), "user") as bar:
         draft = Draft(len(users), calendar)
         is_filled = not len(users) or (
-            scorer.outlook is not None
-            and PricedPlanner(calendar, allowed, scorer.outlook, rng).fill(draft, bar)
+            scorer.look_ahead is not None
+            and PricedPlanner(calendar, allowed, scorer.look_ahead, rng).fill(draft, bar)
         )
         if not is_filled:
             bar.update(-bar.n)

@@ -11,7 +11,7 @@ import pandas as pd
 from jaxtyping import Bool, Float
 from tqdm import tqdm
 
-from bayes_collab.data.recent import WEEK, Outcome, RecentCalls
+from bayes_collab.data.ordered import WEEK, OrderedCalls, is_answer
 from bayes_collab.policies.planning.calendar import MAX_ATTEMPTS, Calendar
 from bayes_collab.policies.planning.capacity import assign
 from bayes_collab.policies.planning.draft import Draft
@@ -22,13 +22,13 @@ _FEWEST_CALLS = 20  # at an attempt, for its rate to be used
 _FIRST_CALL_DELAY = 2.0  # what a day's delay costs a first call, where its slot counts up to 1
 
 
-def pickup_by_attempt(recent: RecentCalls, calendar: Calendar) -> Float[np.ndarray, " attempts"]:
+def pickup_by_attempt(ordered: OrderedCalls, calendar: Calendar) -> Float[np.ndarray, " attempts"]:
     """The share of a week's first, second, ... attempts that were answered. NaN if too few."""
-    users = len(recent.starts) - 1
-    table = recent.table(np.arange(0, users, max(1, users // _SAMPLED_USERS)))
+    users = len(ordered.starts) - 1
+    table = ordered.table(np.arange(0, users, max(1, users // _SAMPLED_USERS)))
     week, answered = (
         (table.minute - calendar.midnights[0]) // WEEK,
-        table.outcome == Outcome.ANSWERED,
+        is_answer(table.outcome),
     )
     attempt = np.zeros(week.shape, int)
     for call in range(1, week.shape[1]):

@@ -7,13 +7,17 @@ import numpy as np
 from tqdm import tqdm
 
 from bayes_collab.cores import in_order, streams
-from bayes_collab.models.outlook import Outlook, Picked
+from bayes_collab.models.prospects import PlanStart
 
 _ESTIMATE_WEIGHT = 5  # in calls, of a point estimate that `fixed_scorer` revises after failures
 _CACHED_VALUES = 2**17  # draws are compared in pieces that fit the processor's cache
 
-# Of these rows of the request, at this minute, under these of its draws.
-OutlookOf = Callable[[np.ndarray, int, Picked], Outlook]
+
+class LookAhead(NamedTuple):
+    """What a calendar is planned from, where the model follows calls in order."""
+
+    start: Callable[[np.ndarray, int], PlanStart]  # of these rows of the request, at this minute
+    exploration: float  # as in `PlanStart.explored`
 
 
 class Scores(NamedTuple):
@@ -40,13 +44,13 @@ class Scorer(NamedTuple):
     dialled only if they all failed. `source` fills the plan's column of that name.
 
     Slices are scored on several threads at once, each with its own `rng`, which is the only random
-    stream that a scorer may use. A calendar is planned from the `outlook` instead, if there is one.
+    stream that a scorer may use. A calendar is planned from any `look_ahead` instead.
     """
 
     score: Callable[[slice, np.ndarray, np.random.Generator], Scores]
     source: str
     block: int = 4096
-    outlook: OutlookOf | None = None
+    look_ahead: LookAhead | None = None
     repeats: bool = False  # whether the simple rule may take a slot again while others are unused
 
 

@@ -57,7 +57,7 @@ def read(path: Path) -> OldState:
 def _update_defaults(settings: dict) -> None:
     """The format cannot tell a default from a choice, and these were the defaults."""
     if settings["model"]["kind"] == "hierarchical":
-        settings["model"]["dated"] = True
+        settings["model"]["kind"] = "default"
     if settings["max_users"] == 2048:
         settings["max_users"] = None
 

@@ -177,15 +177,15 @@ def test_a_day_without_clocks_may_be_cut_in_two(after, start):
     assert (cells(history.counts), len(history.segments)) == (tally(log), 2)
 
 
-def test_recent_calls_are_the_latest_as_corrected(after):
+def test_ordered_calls_are_as_corrected(after):
     log = programme(2)
     history = after(*as_csv(log.assign(reward=0), log))
-    recent, user = history.recent(2), history.counts.users[0]
+    ordered, user = history.ordered(), history.counts.users[0]
     theirs = log[(log["user"] == user) & (log["time"].dt.hour < 20)]
-    theirs = theirs.assign(time=theirs["time"].dt.floor("min")).sort_values(["time", "reward"])[-2:]
-    assert len(recent) == 6
-    assert pd.to_datetime(recent.minute[:2], unit="m").tolist() == theirs["time"].tolist()
-    assert (recent.outcome[:2] == 1).tolist() == (theirs["reward"] == 1).tolist()
+    theirs = theirs.assign(time=theirs["time"].dt.floor("min")).sort_values(["time", "reward"])
+    ordered = ordered.take(np.array([0]))
+    assert pd.to_datetime(ordered.minute, unit="m").tolist() == theirs["time"].tolist()
+    assert (ordered.outcome == 1).tolist() == (theirs["reward"] == 1).tolist()
 
 
 def programme(seed, rows=60):

@@ -12,10 +12,11 @@ from bayes_collab.evaluation.programme import Programme
 from bayes_collab.evaluation.programme.callers import Limits, RandomSlots
 from bayes_collab.evaluation.programme.world import SLOTS, World
 from bayes_collab.io.plan_file import write_plan
-from bayes_collab.models.outlook import Outlook
 from bayes_collab.policies.baselines import ShrunkBeta, Uniform
 from bayes_collab.policies.planning import priced
 from bayes_collab.policies.planning.forecast import forecast
+from bayes_collab.policies.planning.scores import LookAhead
+from tests.policies.planning.truths import Hidden
 
 MONDAY = "2026-03-02"
 WEEK = {"start": MONDAY, "schedule": (3, 2, 2, 2)}
@@ -23,7 +24,7 @@ SPLIT = [f"{days}-{span}" for days in ("weekday", "weekend") for span in SLOTS[:
 
 
 class Informed(Uniform):
-    """Looks ahead with a known outlook: 3 classes, and users who differ by `variety`."""
+    """Looks ahead with the truth: 3 classes, and users who differ by `variety`."""
 
     def __init__(self, arms, *, seed=0, variety=1.0):
         super().__init__(arms, seed=seed)
@@ -32,24 +33,19 @@ class Informed(Uniform):
         self.weights = rng.dirichlet(np.full(6, 0.3 / variety), 5000).reshape(-1, 2, 3)
         self.off_share = np.array([0.05, 0.4])
 
-    def outlook(self, rows, minute, draws=slice(None)):
-        weights, ones = self.weights[rows], np.ones((len(rows), len(self.arms)))
-        off = weights * self.off_share[:, None]
-        fields = (weights - off, off, 0 * ones, ones, 1e6 * ones, self.rates, 1, self.off_share)
-        drawn = (np.float32([field] * 2)[draws] for field in (*fields, 5, 0.4, 2))
-        return Outlook(*drawn, np.zeros(len(rows)))
+    errors = (0,)
+
+    def start(self, rows, minute):
+        return Hidden.start(self.weights[rows], self.rates, self.off_share, minute, self.errors)
 
     def fit(self, request):
-        return super().fit(request)._replace(outlook=self.outlook)
+        return super().fit(request)._replace(look_ahead=LookAhead(self.start, 0))
 
 
 class Unsure(Informed):
     """Its 8 draws disagree about the classes' rates."""
 
-    def outlook(self, rows, minute, draws=slice(None)):
-        outlook, rng = super().outlook(rows, minute, np.zeros(8, int)), np.random.default_rng(2)
-        errors = rng.normal(0, 0.04, (8, 1, 1)) + rng.normal(0, 0.04, (8, 1, len(self.arms)))
-        return outlook._replace(rates=np.float32(outlook.rates * (1 + errors))).under(draws)
+    errors = np.random.default_rng(2).normal(0, 0.04, (8, 1, 1))
 
 
 both = pytest.mark.parametrize("kind", [ShrunkBeta, Informed])
@@ -124,17 +120,14 @@ def test_prices_from_samples_meet_the_limits_of_many_blocks(monkeypatch):
     assert 280 < loads.max() <= 300
 
 
-def test_blocks_that_take_turns_with_the_draws_forecast_what_all_the_draws_do(monkeypatch):
+def test_a_samples_draws_give_the_forecast_that_everyones_would(monkeypatch):
     monkeypatch.setattr(priced, "_MOST_USERS", 150)
-    policy, asked = Unsure(SLOTS), []
-    outlook = policy.outlook
-    policy.outlook = lambda *x: asked.append(len((found := outlook(*x)).rates)) or found
+    policy = Unsure(SLOTS)
     plan = policy.choose(range(4800), start=MONDAY, schedule=(1,), lines=1500)
-    assert np.median(asked) == 2
-    whole, arms = outlook(np.arange(4800), 0), pd.Index(SLOTS).get_indexer(plan["arm"])
-    delivered = np.einsum("dukc,dcu->d", whole.on, whole.rates[..., arms])
+    call = pd.Index(SLOTS).get_indexer(plan["arm"])[None], np.zeros((1, 1), int)
+    delivered = np.array([x.chance(*call).sum() for x in policy.start(np.arange(4800), 0).drawn(8)])
     mean, low, high = forecast(plan).loc["delivered"]
-    assert mean == pytest.approx(delivered.mean(), rel=0.01)
+    assert mean == pytest.approx(delivered.mean() / (1 + policy.errors.mean()), rel=0.001)
     sd = np.sqrt(delivered.var(ddof=1) * 9 / 8 + mean * (1 - mean / 4800))
     assert high - low == pytest.approx(2 * 1.645 * sd, rel=0.15)
     assert plan["arm"].value_counts().max() <= 1500

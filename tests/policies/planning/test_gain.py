@@ -1,3 +1,4 @@
+from dataclasses import dataclass
 from itertools import product
 from types import SimpleNamespace
 
@@ -5,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bayes_collab.models.outlook import Outlook
 from bayes_collab.policies.baselines import ShrunkBeta
 from bayes_collab.policies.planning.gain import expected_gain
 
@@ -24,11 +24,20 @@ class KnownRates:
         return SimpleNamespace(mean=TRUTH[users] / 2.0**failed)
 
 
+@dataclass
+class Halving:
+    rates: np.ndarray  # users x arms
+
+    def chance(self, arm, minute):
+        return np.take_along_axis(self.rates.T, arm, 0)
+
+    def after_miss(self, arm, minute):
+        return Halving(self.rates / (1 + (np.arange(3) == arm.T)))
+
+
 class KnownDays(KnownRates):
-    def outlook(self, users, minute):
-        on, base, one = np.ones((1, len(users), 1, 1)), TRUTH[users][None], np.ones(1)
-        each = (on, 0 * on, base, 0 * base, 1 + 0 * base, np.zeros((1, 1, 3)))
-        return Outlook(*each, one, np.zeros((1, 1)), one, 0 * one, one, np.zeros(len(users)))
+    def plan_start(self, users, minute):
+        return SimpleNamespace(expected=Halving(TRUTH[users]))
 
 
 def gain_under(rates, **options):

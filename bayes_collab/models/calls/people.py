@@ -1,0 +1,154 @@
+"""Some people's summaries, moved on call by call."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int
+
+from bayes_collab.data.covariates import Covariates
+from bayes_collab.data.observations import Observations
+from bayes_collab.data.ordered import DAY, OrderedCalls, Outcome, is_answer
+from bayes_collab.models.calls.summary import F32, Record, Result, Today, Usual
+from bayes_collab.models.calls.terms import Terms
+from bayes_collab.models.calls.timing import Timing, timed_calls, weekday_of
+from bayes_collab.models.calls.weights import Regressions
+
+MOST_LEVELS = 256  # of all the categories together. Rarer ones share the average
+_MOST_SDS = 4  # so that a typing error cannot dominate
+
+Rows = slice | np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class People:
+    """Its arrays change in place. Users come last in each."""
+
+    record: Record  # up to the last call
+    today: Today
+    usual: Usual  # as of the morning of the last call
+    minute: Int[np.ndarray, " users"]  # of the last call
+    covariates: Float[np.ndarray, "terms users"]
+    morning: Record | None = None  # kept only by those who ask for `terms`
+
+    @classmethod
+    def before(cls, own: Observations, calls: OrderedCalls) -> Self:
+        """Those of their counts that are not among `calls` have no order, and come first."""
+        arms, told = len(own.arms), calls.tally(len(own.arms))
+        trials, answers = own.trials.T[:arms], own.successes.T[:arms]
+        answered = told[is_answer(np.arange(len(told)))].sum(axis=0)
+        answers = (answers - answered).clip(0)
+        engaged = (
+            own.successes.T[arms:] - told[Outcome.ENGAGED][: arms * (own.outcomes - 1)]
+        ).clip(0)
+        is_known = own.trials.T[arms:] >= trials[: len(engaged)]
+        listening = np.stack([engaged, (answers[: len(engaged)] - engaged).clip(0)]) * is_known
+        record = Record.of_counts(
+            np.maximum(trials - told.sum(axis=0), answers), answers, listening
+        )
+        return cls.of(record, covariate_terms(own.covariates, own.users))
+
+    @classmethod
+    def of(cls, record: Record, covariates: np.ndarray) -> Self:
+        users = covariates.shape[1]
+        return cls(
+            record, Today.of_strangers(users), record.usual, np.zeros(users, int), covariates
+        )
+
+    @classmethod
+    def after(cls, own: Observations, timing: Timing) -> Self:
+        """At the end of their calls."""
+        calls = timed_calls(own, timing)
+        order = longest_first(calls)
+        people = cls.before(own, calls).take(order)
+        for _ in people.walk(calls, order):
+            pass
+        return people.take(np.argsort(order))
+
+    def take(self, rows: Rows) -> Self:
+        """A slice gives views, and anything else a copy."""
+
+        def taken(values: np.ndarray) -> np.ndarray:
+            # Indexing by an array would put users first in memory.
+            return values[..., rows] if isinstance(rows, slice) else values.take(rows, axis=-1)
+
+        parts = (self.record, self.today, self.usual, self.morning)
+        record, today, usual, morning = (x and type(x)(*map(taken, x)) for x in parts)
+        own = taken(self.minute), taken(self.covariates)
+        return type(self)(record, today, usual, *own, morning)  # type: ignore[arg-type]
+
+    def put(self, rows: Rows, other: "People") -> None:
+        for ours, theirs in zip(self.arrays(), other.arrays(), strict=True):
+            ours[..., rows] = theirs
+
+    def with_mornings(self) -> Self:
+        return replace(self, morning=self.record.copy())
+
+    def walk(self, calls: OrderedCalls, order: np.ndarray) -> Iterator[tuple[np.ndarray, Self]]:
+        """Through everyone's first calls, then their second, and so on.
+
+        These people are the users of `calls` in `longest_first` order. Yields the places of the
+        calls, and those who get them, as they stand just before.
+        """
+        starts, sizes, people = calls.starts[order], calls.sizes[order], self
+        for turn, count in enumerate(np.searchsorted(-sizes, -np.arange(sizes.max(initial=0)))):
+            people = people.take(slice(count)) if count < len(people.minute) else people
+            places = starts[:count] + turn
+            people.wait(calls.minute[places])
+            yield places, people
+            people.call(calls.arm[places], Result.of(calls.outcome[places]))
+
+    def wait(self, minute: Int[np.ndarray, " users"]) -> None:
+        days = minute // DAY - self.minute // DAY
+        self.wait_for((minute - self.minute).clip(0), days.clip(0))
+
+    def wait_for(self, minutes: np.ndarray, days: np.ndarray) -> None:
+        """`days` are the midnights that pass."""
+        self.record.fade(days.astype(F32))
+        is_new_day = days > 0
+        for kept, now in zip(self.usual, self.record.usual, strict=True):
+            np.copyto(kept, now, where=is_new_day)
+        for kept, now in zip(self.morning or (), self.record, strict=False):
+            np.copyto(kept, now, where=is_new_day)
+        self._become(self.today.later(minutes.astype(F32), ~is_new_day, self.usual))
+        self.minute[:] += minutes
+
+    def call(self, arm: Int[np.ndarray, " users"], result: Result) -> None:
+        after = self.today.after(result, self.usual)
+        self.record.add(arm, result, self.today, after.on)
+        self._become(after)
+
+    def terms(self, arm: Int[np.ndarray, " users"], shape: Regressions, timing: Timing) -> Terms:
+        """Of the calls that they have been waiting for."""
+        assert self.morning is not None
+        when = weekday_of(self.minute), self.covariates, timing.age(self.minute)
+        return shape.terms(self.morning, self.today, arm[None].astype(int), *when)
+
+    def _become(self, today: Today) -> None:
+        for ours, new in zip(self.today, today, strict=True):
+            if new is not ours:
+                ours[:] = new
+
+    def arrays(self) -> list[np.ndarray]:
+        return [*self.record, *self.today, *self.usual, self.minute, *(self.morning or ())]
+
+
+def longest_first(calls: OrderedCalls) -> Int[np.ndarray, " users"]:
+    return np.argsort(-calls.sizes, kind="stable")
+
+
+def covariate_terms(covariates: Covariates | None, users: pd.Index) -> Float[np.ndarray, "terms n"]:
+    """Standardised numbers, and then centred levels, commonest first. A gap is 0, the average."""
+    if covariates is None:
+        return np.zeros((0, len(users)), F32)
+    values, terms, levels = covariates.values(users), [], []
+    for name, labels, shares, mean, sd in covariates.columns:
+        if labels is None:
+            terms.append(np.nan_to_num((values[name] - mean) / sd).clip(-_MOST_SDS, _MOST_SDS) / 2)
+        else:
+            levels += [(share, name, code) for code, share in enumerate(shares)]
+    for share, name, code in sorted(levels, key=lambda level: -level[0])[:MOST_LEVELS]:
+        terms.append(((values[name] == code) - share) * (values[name] >= 0))
+    return np.array(terms, F32).reshape(len(terms), len(users))

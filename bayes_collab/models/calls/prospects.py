@@ -1,0 +1,142 @@
+"""The call model's answers to a planner.
+
+A planner does not know whether a miss will ring out or be unreachable, and the two say very
+different things of the phone. So `Today` is kept for each kind of last miss, with its share. The
+record, which moves slowly, takes in their average.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from bayes_collab.data.ordered import DAY, Outcome
+from bayes_collab.models.calls.people import People
+from bayes_collab.models.calls.summary import F32, Record, Result, Today, Usual
+from bayes_collab.models.calls.terms import (
+    Morning,
+    Slots,
+    Weights,
+    at,
+    call_terms,
+    expit,
+    morning_terms,
+    weighed,
+)
+from bayes_collab.models.calls.timing import weekday_of
+from bayes_collab.models.calls.weights import ANSWER, UNREACHABLE
+from bayes_collab.models.prospects import Chances, PerCall
+
+_TOLD_MISSES = Result.of(np.array([Outcome.RANG_OUT, Outcome.UNREACHABLE])[:, None, None])
+_UNTOLD_MISS = Result.of(np.array([Outcome.MISSED])[:, None, None])
+
+
+class Day(NamedTuple):
+    """What holds for all of one day's calls."""
+
+    number: int
+    morning: Morning  # of every arm
+    usual: Usual
+    log_odds: Mapping[str, Float[np.ndarray, "arms users"]]  # the record's part, by site
+
+
+@dataclass(frozen=True, eq=False)
+class CallProspects:
+    """See `Prospects`. `today` and `shares` have the axes kinds x options x users."""
+
+    weights: Mapping[str, Weights]
+    slots: Slots
+    covariates: Float[np.ndarray, "terms users"]
+    record: Record | None  # of a single option
+    today: Today
+    shares: Float[np.ndarray, "kinds options users"]
+    minute: Int[np.ndarray, "options users"]  # of the last call
+    faded_to: int | Int[np.ndarray, " users"]  # the record's day
+    tilt: Float[np.ndarray, "arms users"] | float = 0.0
+    day: Day | None = None
+    _later: dict[int, Self] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def of(cls, people: People, weights: Mapping[str, Weights], slots: Slots) -> Self:
+        today = Today._make(x[..., None, None, :] for x in people.today)
+        last = np.ones((1, 1, 1), F32), people.minute[None], people.minute // DAY
+        return cls(weights, slots, people.covariates, people.record, today, *last)
+
+    def chance(self, arm: PerCall, minute: PerCall) -> Chances:
+        own = self.on_day_of(minute)
+        return (own.shares * own.by_kind(arm, minute, ANSWER)[1][0]).sum(axis=0) * (arm >= 0)
+
+    def unreachable(self, arm: PerCall, minute: PerCall) -> Chances:
+        """The chance that the call is logged so."""
+        own = self.on_day_of(minute)
+        answered, if_missed = own.by_kind(arm, minute, ANSWER, UNREACHABLE)[1]
+        return (own.shares * (1 - answered) * if_missed).sum(axis=0)
+
+    def after_miss(self, arm: PerCall, minute: PerCall) -> Self:
+        own, is_call = self.on_day_of(minute), arm >= 0
+        assert own.day is not None
+        sites = [site for site in (ANSWER, UNREACHABLE) if site in self.weights]
+        before, (answered, *told) = own.by_kind(arm, minute, *sites)
+        kinds = np.stack([1 - told[0], told[0]]) if told else np.ones((1, 1, 1, 1), F32)
+        paths = kinds * (own.shares * (1 - answered)) + F32(1e-20)  # new kinds x old kinds
+        shares = paths.sum(axis=1)
+        merged = before._replace(on=(paths * before.on[:, None]).sum(axis=2) / shares)
+        shares /= shares.sum(axis=0)
+        after = merged.after(_TOLD_MISSES if told else _UNTOLD_MISS, own.day.usual)
+        after = after._replace(
+            signs=after.signs[:, :1], counts=after.counts[:, :, :1], run=after.run[:1]
+        )
+        record = None
+        if own.record is not None and shares.shape[1] == 1:
+            record, missed = own.record.copy(), is_call[0].astype(F32)
+            off = missed * shares[-1, 0] * bool(told)
+            result = Result(0 * missed, missed, 0 * missed, off, 0 * missed, 0 * missed)
+            plain = Today._make(x[..., 0, 0, :] for x in before)
+            record.add(arm[0], result, plain, (shares * after.on).sum(axis=1)[:, 0])
+        if not is_call.all():
+            after = Today._make(np.where(is_call, *x) for x in zip(after, own.today, strict=True))
+            shares = np.where(is_call, shares, own.shares * len(own.shares) / len(shares))
+            minute = np.where(is_call, minute, own.minute)
+        return replace(own, record=record, today=after, shares=shares, minute=minute)
+
+    def __getitem__(self, options: Int[np.ndarray, " options"]) -> Self:
+        def rows(values: np.ndarray) -> np.ndarray:
+            return values if values.shape[-2] == 1 else values.take(options, axis=-2)
+
+        today, rest = Today._make(map(rows, self.today)), (self.shares, self.minute)
+        return replace(self, record=None, today=today, shares=rows(rest[0]), minute=rows(rest[1]))
+
+    def on_day_of(self, minute: PerCall) -> Self:
+        """As that day begins, unless it has begun."""
+        number = int(minute.flat[0]) // DAY
+        if self.day is not None and self.day.number == number:
+            return self
+        if number not in self._later:
+            assert self.record is not None
+            record, arms = self.record.copy(), np.arange(len(self.slots.places))[:, None]
+            record.fade(np.atleast_1d(number - self.faded_to).clip(0).astype(F32))
+            usual, weekday = record.usual, weekday_of(np.array([number * DAY]))
+            morning = morning_terms(record, usual, arms, weekday, self.covariates, self.slots)
+            log_odds = {site: weighed(morning.terms, x) for site, x in self.weights.items()}
+            log_odds[ANSWER] += self.tilt
+            usual = Usual(usual.on[:, None, None], usual.reach)
+            day = Day(number, morning._replace(terms={}), usual, log_odds)
+            blank = Today._make(x[..., None, None, :] for x in Today.of_strangers(1))
+            today = self.today._replace(counts=blank.counts, signs=blank.signs)
+            self._later[number] = replace(
+                self, record=record, today=today, faded_to=number, day=day
+            )
+        return self._later[number]
+
+    def by_kind(self, arm: PerCall, minute: PerCall, *sites: str) -> tuple[Today, list[np.ndarray]]:
+        """The summary at the call, and for each site the chance under each kind of last miss."""
+        day, arm = self.day, arm.clip(0)
+        assert day is not None
+        gap = (minute - self.minute).clip(0).astype(F32)[None]
+        today = self.today.later(gap, np.ones((), bool), day.usual)
+        morning = day.morning._replace(rate=at(day.morning.rate, arm))
+        terms = call_terms(today, morning, arm, self.slots)
+        odds = (weighed(terms, self.weights[x]) + at(day.log_odds[x], arm) for x in sites)
+        return today, list(map(expit, odds))

@@ -1,1 +1,0 @@
-"""The model of calls that depend on each other."""
