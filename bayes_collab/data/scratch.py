@@ -20,7 +20,9 @@ def scratch_folder() -> Iterator[str]:
     """It goes at the end, or on a signal to stop. After a kill, the next run removes it."""
     _remove_abandoned()
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=_PREFIX)))
+        # Once the lock is free, another run may be removing the folder too.
+        made = tempfile.TemporaryDirectory(prefix=_PREFIX, ignore_cleanup_errors=True)
+        folder = Path(stack.enter_context(made))
 
         def end(number: int, _: object) -> None:
             shutil.rmtree(folder, ignore_errors=True)

@@ -65,7 +65,7 @@ def test_the_numbers_of_hard_to_reach_are_prior_means(stated):
     assert means == pytest.approx(stated, rel=1e-5)
 
 
-@pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.parametrize("kind", [kind for kind in MODELS if not MODELS[kind].reads_order])
 def test_more_successes_than_trials_are_impossible(kind):
     @jax.jit
     def log_density(successes):

@@ -69,7 +69,7 @@ def test_ids_keep_their_types(ids, path):
 
 
 def test_dated_calls_are_kept(path):
-    recent = OrderedCalls.of([1, 1, 1], [0, 1, 2], [30, 10, 20], [0, 0, 1], users=60, length=2)
+    recent = OrderedCalls.of([1, 1, 1], [0, 1, 2], [30, 10, 20], [0, 0, 1], users=60)
     observations = replace(fit("cluster").fit.observations, ordered=recent)
     rebuilt(fit("cluster"), observations=observations).save(path)
     np.testing.assert_equal(vars(load_posterior(path).fit.observations.ordered), vars(recent))
