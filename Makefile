@@ -16,7 +16,7 @@ test-slow: $(VENV)/installed
 
 test-floors:
 	$(MAKE) test VENV=.venv-floors EXTRAS=test PIP_OPTIONS='--constraint .ci/floors.txt' \
-		TESTS='tests/data tests/io tests/storage tests/workflow tests/cli/test_plan.py \
+		TESTS='tests/data tests/history tests/io tests/storage tests/workflow tests/cli/test_plan.py \
 		tests/inference/test_gate.py tests/inference/test_to_arviz.py tests/samplers/test_conformance.py'
 
 lint: $(VENV)/installed

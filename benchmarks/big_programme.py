@@ -15,9 +15,9 @@ import pyarrow as pa
 import pyarrow.csv
 
 from bayes_collab.data.calls import CALLS
-from bayes_collab.data.history import CallHistory
 from bayes_collab.data.ids import TEXT
 from bayes_collab.data.slots import Slots
+from bayes_collab.history import CallHistory
 
 SCHEDULE = (3, 2, 2, 2)
 SLOTS = Slots.of(range(8, 24, 2), split_weekend=True)

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from bayes_collab.evaluation import make_problem
-from bayes_collab.policies.planning.plan import make_plan
-from bayes_collab.policies.planning.request import Request
-from bayes_collab.policies.planning.scores import Scorer, Scores
+from bayes_collab.planning.plan import make_plan
+from bayes_collab.planning.request import Request
+from bayes_collab.planning.scores import Scorer, Scores
 
 ARMS, DRAWS, BLOCK = 14, 32, 4096
 

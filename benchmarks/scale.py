@@ -38,8 +38,8 @@ import bayes_collab as bc
 from bayes_collab.cli.fit_options import use_compilation_cache
 from bayes_collab.cli.main import GATE_FAILED
 from bayes_collab.data.counts import Counts
-from bayes_collab.data.history import CallHistory
 from bayes_collab.evaluation import make_problem
+from bayes_collab.history import CallHistory
 from bayes_collab.storage import folder as folders
 from bayes_collab.storage.state import State, read_state, write_state
 from benchmarks import big_programme

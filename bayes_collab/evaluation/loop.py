@@ -12,7 +12,7 @@ import pandas as pd
 from bayes_collab.data.ids import positions
 from bayes_collab.errors import ConvergenceWarning, InputError, require_one_of, require_whole
 from bayes_collab.evaluation.problems import Problem
-from bayes_collab.policies.planning.request import MAX_ATTEMPTS
+from bayes_collab.planning.request import MAX_ATTEMPTS
 from bayes_collab.policies.protocol import Policy
 
 

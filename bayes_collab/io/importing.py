@@ -4,8 +4,8 @@ import hashlib
 from collections.abc import Sequence
 
 from bayes_collab.data.calls import CALLS
-from bayes_collab.data.history import Added, CallHistory
-from bayes_collab.data.history.old_ledger import WRITTEN, OldFile
+from bayes_collab.history import Added, CallHistory
+from bayes_collab.history.old_ledger import WRITTEN, OldFile
 from bayes_collab.io.exports import Export
 from bayes_collab.io.summary import ALREADY_COUNTED
 from bayes_collab.io.table import failing_plainly, naming, open_bytes

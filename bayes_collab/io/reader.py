@@ -14,11 +14,11 @@ from bayes_collab.data.arrays import values, with_columns
 from bayes_collab.data.calls import Database, connect
 from bayes_collab.data.counts import Counts, add_calls
 from bayes_collab.data.days import last_sound_day
-from bayes_collab.data.history import CallHistory
 from bayes_collab.data.ids import TEXT, in_natural_order
 from bayes_collab.data.limits import require_size
 from bayes_collab.data.people import require_no_near_match
 from bayes_collab.errors import InputError
+from bayes_collab.history import CallHistory
 from bayes_collab.io.date_order import Earlier
 from bayes_collab.io.exports import Export, read_export, require_one_kind_of_arm
 from bayes_collab.io.importing import add_export

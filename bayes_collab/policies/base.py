@@ -10,18 +10,18 @@ import pandas as pd
 
 from bayes_collab.data.counts import Counts
 from bayes_collab.data.covariates import checked, only, updated
-from bayes_collab.data.history import CallHistory
-from bayes_collab.data.history.newest import newest_call
-from bayes_collab.data.history.users import find
 from bayes_collab.data.ids import Id, as_distinct_ids, as_ids, located, positions
 from bayes_collab.data.strangers import notify_of_strangers
 from bayes_collab.errors import InputError, require_whole
+from bayes_collab.history import CallHistory
+from bayes_collab.history.newest import newest_call
+from bayes_collab.history.users import find
+from bayes_collab.planning.calendar import CalendarOptions
+from bayes_collab.planning.plan import make_plan
+from bayes_collab.planning.request import Request
+from bayes_collab.planning.rule import pickup_by_attempt
+from bayes_collab.planning.scores import Scorer, fixed_scorer
 from bayes_collab.policies.features import Features
-from bayes_collab.policies.planning.calendar import CalendarOptions
-from bayes_collab.policies.planning.plan import make_plan
-from bayes_collab.policies.planning.request import Request
-from bayes_collab.policies.planning.rule import pickup_by_attempt
-from bayes_collab.policies.planning.scores import Scorer, fixed_scorer
 
 if TYPE_CHECKING:  # the NumPy rules run without JAX
     from bayes_collab.inference.posterior.queries import Posterior

@@ -10,10 +10,10 @@ import pandas as pd
 from bayes_collab.data.counts import Counts
 from bayes_collab.data.ids import Id
 from bayes_collab.errors import InputError
+from bayes_collab.planning.request import Request
+from bayes_collab.planning.scores import Scorer
 from bayes_collab.policies.base import BasePolicy
 from bayes_collab.policies.features import Columns, FeatureLog, Features, as_features
-from bayes_collab.policies.planning.request import Request
-from bayes_collab.policies.planning.scores import Scorer
 
 
 class Learner(Protocol):

@@ -16,10 +16,10 @@ from bayes_collab.inference.verdict import Verdict
 from bayes_collab.models.rates import spaced
 from bayes_collab.models.regression.model import LowRankRegression
 from bayes_collab.models.regression.target import Sums
+from bayes_collab.planning.request import Request
+from bayes_collab.planning.scores import Scorer, Scores
 from bayes_collab.policies.contextual import ContextualPolicy
 from bayes_collab.policies.features import ArmStatistics, FeatureLog
-from bayes_collab.policies.planning.request import Request
-from bayes_collab.policies.planning.scores import Scorer, Scores
 from bayes_collab.policies.ridge import ArmRidges, linear_thompson_scorer
 from bayes_collab.samplers.chain import WarmStart
 from bayes_collab.samplers.protocol import Sampler

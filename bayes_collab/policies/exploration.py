@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from bayes_collab.inference.posterior.fit import Fit
 from bayes_collab.models.rates import Belief, spaced
-from bayes_collab.policies.planning.request import Request
+from bayes_collab.planning.request import Request
 
 DIRECTED = "directed"
 

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from scipy.linalg import blas, lapack
 
+from bayes_collab.planning.scores import Scorer, Scores
 from bayes_collab.policies.features import FeatureLog
-from bayes_collab.policies.planning.scores import Scorer, Scores
 
 BLOCK = 512
 _DRAWS = 16  # per user, and so the resolution of the propensities

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from bayes_collab.data.history import CallHistory
+from bayes_collab.history import CallHistory
 from bayes_collab.policies.base import BasePolicy
 
 Record = dict[str, Any]  # JSON values

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_collab.data.counts import Counts
-from bayes_collab.policies.planning.scores import Scorer, Scores
+from bayes_collab.planning.scores import Scorer, Scores
 
 DRAWS = 32  # per user, and so the resolution of the propensities
 POOL = 4096  # users pick their draws of the pooled rates from this many

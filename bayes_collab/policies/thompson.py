@@ -9,19 +9,19 @@ import numpy as np
 import pandas as pd
 
 from bayes_collab.data.covariates import from_bytes, require_same_spelling, to_bytes
-from bayes_collab.data.history import CallHistory
 from bayes_collab.data.ids import Id, as_ids
 from bayes_collab.data.observations import outcome_count
 from bayes_collab.errors import InputError, require_number
+from bayes_collab.history import CallHistory
 from bayes_collab.inference.fitting import fit_counts
 from bayes_collab.inference.gate import Gate
 from bayes_collab.inference.posterior.queries import Posterior
 from bayes_collab.inference.settings import FitSettings
 from bayes_collab.inference.verdict import Verdict
 from bayes_collab.models.prospects import LooksAhead
+from bayes_collab.planning.request import Request
+from bayes_collab.planning.scores import LookAhead, Scorer, Scores
 from bayes_collab.policies.exploration import DIRECTED, ExplorationRule
-from bayes_collab.policies.planning.request import Request
-from bayes_collab.policies.planning.scores import LookAhead, Scorer, Scores
 from bayes_collab.policies.savable import SavablePolicy, Snapshot
 from bayes_collab.policies.shrinkage import shrunk_scorer
 from bayes_collab.policies.thompson_snapshot import (

@@ -19,7 +19,7 @@ from bayes_collab.inference.posterior.queries import Posterior, best_arm_chances
 from bayes_collab.inference.posterior.users import as_in_log
 from bayes_collab.inference.verdict import Verdict
 from bayes_collab.io.atomic import replacing
-from bayes_collab.policies.planning.gain import Gain
+from bayes_collab.planning.gain import Gain
 from bayes_collab.reports import chain_plots, check_plots, fit_plots, plans
 from bayes_collab.reports.html import template
 from bayes_collab.reports.retries import retries_section

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from bayes_collab.data.history.do_not_call import DoNotCall
-from bayes_collab.data.history.users import find
 from bayes_collab.data.ids import TEXT, joined
 from bayes_collab.data.people import IdRules, person_keys
+from bayes_collab.history.do_not_call import DoNotCall
+from bayes_collab.history.users import find
 from bayes_collab.io.small_table import role_columns
 from bayes_collab.policies.base import BasePolicy
 

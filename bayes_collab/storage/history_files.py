@@ -11,16 +11,16 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from bayes_collab.data.counts import Counts
-from bayes_collab.data.history import CallHistory
-from bayes_collab.data.history.do_not_call import DoNotCall
-from bayes_collab.data.history.old_ledger import OldFile, OldLedger
-from bayes_collab.data.history.ordering import Ordering
-from bayes_collab.data.history.segments import Contents, Segment, Source
 from bayes_collab.data.ids import TEXT, as_ids
 from bayes_collab.data.ordered import OrderedCalls
 from bayes_collab.data.parquet import opened, spilled
 from bayes_collab.data.people import IdRules
 from bayes_collab.data.slots import Slots
+from bayes_collab.history import CallHistory
+from bayes_collab.history.do_not_call import DoNotCall
+from bayes_collab.history.old_ledger import OldFile, OldLedger
+from bayes_collab.history.ordering import Ordering
+from bayes_collab.history.segments import Contents, Segment, Source
 from bayes_collab.progress import stage
 from bayes_collab.storage.folder import Files, Record, as_npz, from_npz
 

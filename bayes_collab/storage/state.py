@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from bayes_collab.data.history.do_not_call import DoNotCall
 from bayes_collab.data.ordered import OrderedCalls
 from bayes_collab.errors import InputError
+from bayes_collab.history.do_not_call import DoNotCall
 from bayes_collab.policies.registry import POLICIES
 from bayes_collab.policies.savable import SavablePolicy, Snapshot
 from bayes_collab.progress import stage

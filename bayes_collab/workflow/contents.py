@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from bayes_collab.data.history.segments import Segment
 from bayes_collab.errors import InputError
+from bayes_collab.history.segments import Segment
 from bayes_collab.storage import folder
 from bayes_collab.storage.folder import Record
 from bayes_collab.storage.state import State, read_state, write_state

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayes_collab.data.history import CallHistory, standing
-from bayes_collab.data.history.users import find
 from bayes_collab.data.ids import as_ids
 from bayes_collab.data.ordered import DAY
 from bayes_collab.errors import InputError
 from bayes_collab.evaluation.pilots.design import CONTROL
+from bayes_collab.history import CallHistory, standing
+from bayes_collab.history.users import find
 from bayes_collab.models.calls.rates import CallRates
 from bayes_collab.storage.folder import Record
 from bayes_collab.storage.migrations.dated_model import DatedMixture

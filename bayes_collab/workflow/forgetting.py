@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayes_collab.data.history.users import find
 from bayes_collab.data.ids import as_ids, joined
 from bayes_collab.data.people import match_people
 from bayes_collab.data.strangers import notify_of_strangers
 from bayes_collab.errors import InputError, notify
+from bayes_collab.history.users import find
 from bayes_collab.io.cells import plain
 from bayes_collab.io.roster import read_roster, read_roster_columns
 from bayes_collab.io.small_table import role_columns

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from bayes_collab.data.calls import connect
-from bayes_collab.data.history import Added, CallHistory
-from bayes_collab.data.history.segments import Segment
-from bayes_collab.data.history.view import is_slot_label
 from bayes_collab.data.ids import as_ids, in_natural_order
 from bayes_collab.errors import InputError
+from bayes_collab.history import Added, CallHistory
+from bayes_collab.history.segments import Segment
+from bayes_collab.history.view import is_slot_label
 from bayes_collab.io.date_order import Earlier
 from bayes_collab.io.exports import Export, read_export, require_one_kind_of_arm
 from bayes_collab.io.importing import add_export

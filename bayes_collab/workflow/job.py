@@ -9,8 +9,8 @@ import pandas as pd
 from bayes_collab.data.ids import as_distinct_ids
 from bayes_collab.errors import InputError, require_number, require_whole
 from bayes_collab.evaluation.pilots.design import HIGHEST_SHARE, LOWEST_SHARE
+from bayes_collab.planning.request import MAX_ATTEMPTS
 from bayes_collab.policies.base import BasePolicy
-from bayes_collab.policies.planning.request import MAX_ATTEMPTS
 from bayes_collab.storage.folder import Record
 
 

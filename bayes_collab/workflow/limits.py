@@ -11,7 +11,7 @@ from bayes_collab.data.people import dial_form, match_people
 from bayes_collab.errors import InputError, notify
 from bayes_collab.io.roster import read_allowed, read_capacity, read_roster, read_roster_columns
 from bayes_collab.io.small_table import role_columns
-from bayes_collab.policies.planning.request import Request
+from bayes_collab.planning.request import Request
 from bayes_collab.policies.savable import SavablePolicy
 from bayes_collab.storage.folder import Record
 from bayes_collab.storage.programme import Programme

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from bayes_collab.errors import InputError
-from bayes_collab.policies.planning.pooling import borrowed, is_pooled, with_borrowed
-from bayes_collab.policies.planning.request import Request
-from bayes_collab.policies.planning.scores import Scorer
+from bayes_collab.planning.pooling import borrowed, is_pooled, with_borrowed
+from bayes_collab.planning.request import Request
+from bayes_collab.planning.scores import Scorer
 from bayes_collab.policies.savable import SavablePolicy
 from bayes_collab.storage.programme import Programme
 from bayes_collab.workflow.job import Job

@@ -12,10 +12,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from bayes_collab.data.arrays import values
-from bayes_collab.data.history import CallHistory
-from bayes_collab.data.history.segments import export_numbers
-from bayes_collab.data.history.view import PLACING
 from bayes_collab.evaluation.pilots.panel import Panel
+from bayes_collab.history import CallHistory
+from bayes_collab.history.segments import export_numbers
+from bayes_collab.history.view import PLACING
 from bayes_collab.storage.folder import Record
 
 Integers = NDArray[np.integer]

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from bayes_collab.data.history.users import find
 from bayes_collab.errors import InputError
 from bayes_collab.evaluation.pilots.design import COVARIATE, Design
+from bayes_collab.history.users import find
 from bayes_collab.io.cells import plain
 from bayes_collab.storage.folder import Record
 from bayes_collab.storage.pilot_columns import BY

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bayes_collab.data.history import CallHistory
-from bayes_collab.data.history.users import find
 from bayes_collab.data.ids import located
 from bayes_collab.errors import InputError, notify
 from bayes_collab.evaluation.pilots.dropout import DropOutRule, dropout_risk
 from bayes_collab.evaluation.pilots.impact import Impact, measure_impact
+from bayes_collab.history import CallHistory
+from bayes_collab.history.users import find
 from bayes_collab.reports import impact_words
 from bayes_collab.storage import pilot_columns
 from bayes_collab.storage.folder import Folder, Record

@@ -41,7 +41,7 @@ def forecast_in_words(record: Record) -> list[str]:
     ending = f"It has no interval, because {basis}" if basis else "The intervals are 90%"
     lines = [f"Forecast{both}: {delivered} {what}, on {calls} calls. {ending}."]
     if "gain" in record:
-        from bayes_collab.policies.planning.gain import Gain
+        from bayes_collab.planning.gain import Gain
 
         lines.append(Gain(**record["gain"]).in_words(record["goal"], bool(record["pilot"])))
     return lines
@@ -61,7 +61,7 @@ def try_report(
     if policy.posterior is None or job.report is None:
         return "there was nobody to plan for"
     try:
-        from bayes_collab.policies.planning.gain import Gain
+        from bayes_collab.planning.gain import Gain
         from bayes_collab.reports.page import WeeklyFigures, write_report
 
         plan = plan[plan["group"] != CONTROL] if "group" in plan else plan

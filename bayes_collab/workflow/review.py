@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from bayes_collab.data.arrays import occurrences
-from bayes_collab.data.history.users import find
 from bayes_collab.data.ids import located
 from bayes_collab.evaluation.pilots.design import CONTROL
+from bayes_collab.history.users import find
 from bayes_collab.storage.folder import Record
 from bayes_collab.storage.state import State
 from bayes_collab.workflow import outcomes

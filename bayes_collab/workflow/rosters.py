@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from bayes_collab.data.history.users import find
 from bayes_collab.data.ids import as_ids
 from bayes_collab.errors import InputError
+from bayes_collab.history.users import find
 from bayes_collab.io.cells import plain
 from bayes_collab.io.roster import numbers_if_all, read_roster_columns
 from bayes_collab.storage import pilot_columns

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayes_collab.data.history.newest import newest_call
 from bayes_collab.evaluation.pilots.control import both_groups, control_plan, groups_of
-from bayes_collab.policies.planning.forecast import forecast
-from bayes_collab.policies.planning.request import Request
-from bayes_collab.policies.planning.scores import Scorer
+from bayes_collab.history.newest import newest_call
+from bayes_collab.planning.forecast import forecast
+from bayes_collab.planning.request import Request
+from bayes_collab.planning.scores import Scorer
 from bayes_collab.policies.savable import SavablePolicy
 from bayes_collab.storage.folder import Record
 from bayes_collab.storage.state import State
@@ -161,7 +161,7 @@ def _forecasts(
     found: Record = {"basis": _SIMPLE_RULE}
     if (posterior := policy.posterior) is not None and posterior.verdict.passed:
         from bayes_collab.models.prospects import LooksAhead  # these need JAX
-        from bayes_collab.policies.planning.gain import expected_gain
+        from bayes_collab.planning.gain import expected_gain
 
         gain = expected_gain(posterior.fit, request, treated)
         found["gain"] = gain.around(each.loc["delivered", "mean"])._asdict()

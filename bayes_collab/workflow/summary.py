@@ -7,7 +7,7 @@ import pandas as pd
 
 from bayes_collab.data.ids import located
 from bayes_collab.errors import notify
-from bayes_collab.policies.planning.calendar import Calendar
+from bayes_collab.planning.calendar import Calendar
 from bayes_collab.workflow.reporting import forecast_in_words, review_in_words
 from bayes_collab.workflow.weekly import Week
 

@@ -4,8 +4,8 @@ from datetime import date, datetime, timedelta, timezone, tzinfo
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from bayes_collab.data.history.newest import newest_call
-from bayes_collab.policies.planning.calendar import DAY_NAMES
+from bayes_collab.history.newest import newest_call
+from bayes_collab.planning.calendar import DAY_NAMES
 from bayes_collab.storage.folder import Record
 from bayes_collab.workflow.importing import Imported
 from bayes_collab.workflow.job import Job

@@ -9,8 +9,8 @@ from pathlib import Path
 from bayes_collab.errors import InputError, having, notify
 from bayes_collab.io.atomic import drafts, remove
 from bayes_collab.io.plan_file import write_plan
-from bayes_collab.policies.planning.request import Request
-from bayes_collab.policies.planning.scores import Scorer
+from bayes_collab.planning.request import Request
+from bayes_collab.planning.scores import Scorer
 from bayes_collab.policies.savable import SavablePolicy
 from bayes_collab.storage import folder
 from bayes_collab.storage.state import State, read_state, write_state

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 import bayes_collab as bc
 from bayes_collab.cli.main import main
-from bayes_collab.policies.planning.scores import fixed_scorer
+from bayes_collab.planning.scores import fixed_scorer
 from bayes_collab.storage import folder as folders
 from bayes_collab.workflow import weekly
 from tests.storage.programme import (

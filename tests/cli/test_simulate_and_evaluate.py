@@ -8,7 +8,7 @@ from click.testing import CliRunner
 import bayes_collab as bc
 from bayes_collab.cli.main import main
 from bayes_collab.evaluation import simulate
-from bayes_collab.policies.planning.scores import fixed_scorer
+from bayes_collab.planning.scores import fixed_scorer
 from bayes_collab.reports.curves import plot_regret
 
 SMALL = ["--seeds", "2", "--rounds", "3", "--users", "20"]

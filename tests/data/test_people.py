@@ -7,8 +7,6 @@ import pytest
 
 from bayes_collab import InputError
 from bayes_collab.data.counts import Counts
-from bayes_collab.data.history import CallHistory
-from bayes_collab.data.history.do_not_call import DoNotCall, one_way
 from bayes_collab.data.people import (
     IdRules,
     dial_form,
@@ -16,6 +14,8 @@ from bayes_collab.data.people import (
     person_keys,
     require_no_near_match,
 )
+from bayes_collab.history import CallHistory
+from bayes_collab.history.do_not_call import DoNotCall, one_way
 
 DEVANAGARI, ARABIC, PERSIAN, BENGALI, WIDE = (
     "".join(chr(zero + int(digit)) for digit in "9876543210")

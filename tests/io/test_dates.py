@@ -9,7 +9,7 @@ import pytest
 
 import bayes_collab as bc
 from bayes_collab.data.days import named
-from bayes_collab.data.history import CallHistory
+from bayes_collab.history import CallHistory
 from tests.storage.programme import command
 
 pytestmark = pytest.mark.filterwarnings("error::bayes_collab.Notice")

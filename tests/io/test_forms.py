@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from bayes_collab import InputError, Notice, read_log
 from bayes_collab.cli.log_options import log_options
 from bayes_collab.data.calls import connect
-from bayes_collab.data.history.old_ledger import WRITTEN
+from bayes_collab.history.old_ledger import WRITTEN
 from bayes_collab.io.exports import read_export
 from bayes_collab.io.options import ReadOptions, updated
 from bayes_collab.io.reader import count_logs

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from bayes_collab import InputError, read_log
-from bayes_collab.data.history import CallHistory
+from bayes_collab.history import CallHistory
 from bayes_collab.io import pasted
-from tests.data.history.exports import send
+from tests.history.exports import send
 
 HEADER = "user,arm,time,reward"
 TIMES = {"clock": "2020-12-07 09:{:02}", "date": "2020-12-07", "none": ""}

@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 from bayes_collab.errors import InputError
-from bayes_collab.policies.planning.capacity import assign, require_feasible
+from bayes_collab.planning.capacity import assign, require_feasible
 
 
 def linear_programme(scores, limits):

@@ -8,15 +8,15 @@ import pytest
 from scipy.stats import beta, betabinom, binom, norm
 
 from bayes_collab.models.classes.rates import ClassBelief, ClassDraws
+from bayes_collab.planning.plan import choice_probabilities, make_plan
+from bayes_collab.planning.request import Request
+from bayes_collab.planning.scores import Scorer, Scores
 from bayes_collab.policies.exploration import (
     ExplorationRule,
     directed_scores,
     knowledge_gradient,
     upper_margins,
 )
-from bayes_collab.policies.planning.plan import choice_probabilities, make_plan
-from bayes_collab.policies.planning.request import Request
-from bayes_collab.policies.planning.scores import Scorer, Scores
 
 DRAWS, SD, KAPPA = 2000, 0.05, 20
 NORMAL = norm.ppf((np.arange(DRAWS) + 0.5) / DRAWS)

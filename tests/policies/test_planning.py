@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bayes_collab.errors import InputError
+from bayes_collab.planning.scores import Scorer, Scores, choice_probabilities, fixed_scorer
 from bayes_collab.policies.base import BasePolicy
-from bayes_collab.policies.planning.scores import Scorer, Scores, choice_probabilities, fixed_scorer
 
 COLUMNS = ["user", "attempt", "arm", "expected", "propensity", "source"]
 ARMS = ["a", "b", "c"]

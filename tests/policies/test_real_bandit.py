@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from bayes_collab import InputError, RealBandit
 from bayes_collab.data.counts import Counts
-from bayes_collab.data.history import CallHistory
+from bayes_collab.history import CallHistory
 from bayes_collab.policies.real import AlternatingEstimator, ConvexEstimator
 from bayes_collab.policies.real.state import State
 from bayes_collab.policies.savable import Snapshot

@@ -13,7 +13,7 @@ import pytest
 
 import bayes_collab as bc
 from bayes_collab.storage.state import read_state, write_state
-from tests.data.history.exports import cells
+from tests.history.exports import cells
 from tests.storage.programme import USERS, calls, command, everything_in, tree
 
 FIXTURES = Path(__file__).parent / "fixtures"

@@ -13,7 +13,7 @@ import pytest
 import bayes_collab as bc
 from bayes_collab.data.counts import Counts
 from bayes_collab.storage.state import read_state
-from tests.data.history.exports import cells
+from tests.history.exports import cells
 from tests.storage.programme import USERS, command, tree
 
 FIXTURES = Path(__file__).parent / "fixtures"

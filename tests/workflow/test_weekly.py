@@ -10,7 +10,7 @@ import pytest
 
 import bayes_collab as bc
 from bayes_collab.storage.state import read_state
-from tests.data.history.exports import cells, tally
+from tests.history.exports import cells, tally
 from tests.storage.programme import USERS, calls, command, everything_in, tree
 
 REAL_LOG = Path(__file__).parents[3] / "shared" / "data" / "covidaffect_log.csv"

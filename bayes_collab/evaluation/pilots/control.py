@@ -8,15 +8,15 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayes_collab.data.counts import Counts
-from bayes_collab.data.history import CallHistory
 from bayes_collab.data.ids import Id, located, positions
 from bayes_collab.errors import InputError, notify
 from bayes_collab.evaluation.pilots.design import CONTROL, TREATMENT
-from bayes_collab.policies.planning.calendar import Calendar
-from bayes_collab.policies.planning.plan import make_plan
-from bayes_collab.policies.planning.request import Request
-from bayes_collab.policies.planning.rule import dialled_after, pickup_by_attempt
-from bayes_collab.policies.planning.scores import Scorer, Scores
+from bayes_collab.history import CallHistory
+from bayes_collab.planning.calendar import Calendar
+from bayes_collab.planning.plan import make_plan
+from bayes_collab.planning.request import Request
+from bayes_collab.planning.rule import dialled_after, pickup_by_attempt
+from bayes_collab.planning.scores import Scorer, Scores
 from bayes_collab.policies.shrinkage import shrunk_scorer
 
 

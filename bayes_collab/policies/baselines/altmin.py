@@ -8,10 +8,10 @@ import numpy as np
 from bayes_collab.data.counts import Counts
 from bayes_collab.data.ids import Id
 from bayes_collab.errors import require_number, require_whole
+from bayes_collab.planning.request import Request
+from bayes_collab.planning.scores import Scorer, Scores
 from bayes_collab.policies.base import BasePolicy
 from bayes_collab.policies.baselines.simple import uniform_scorer
-from bayes_collab.policies.planning.request import Request
-from bayes_collab.policies.planning.scores import Scorer, Scores
 
 _MOST_SWEEPS = 20
 

@@ -7,9 +7,9 @@ import pandas as pd
 
 from bayes_collab.data.ids import Id
 from bayes_collab.errors import require_number
+from bayes_collab.planning.request import Request
+from bayes_collab.planning.scores import Scorer, Scores
 from bayes_collab.policies.base import BasePolicy
-from bayes_collab.policies.planning.request import Request
-from bayes_collab.policies.planning.scores import Scorer, Scores
 from bayes_collab.policies.shrinkage import DRAWS, POOL, block_size, pooled_rates, shrunk_scorer
 
 

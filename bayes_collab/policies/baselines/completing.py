@@ -12,11 +12,11 @@ from scipy.cluster.vq import kmeans, vq
 
 from bayes_collab.data.ids import Id
 from bayes_collab.errors import require_number, require_whole
+from bayes_collab.planning.request import Request
+from bayes_collab.planning.scores import Scorer, fixed_scorer
 from bayes_collab.policies.base import BasePolicy
 from bayes_collab.policies.baselines.simple import uniform_scorer
 from bayes_collab.policies.completion import Completion, complete
-from bayes_collab.policies.planning.request import Request
-from bayes_collab.policies.planning.scores import Scorer, fixed_scorer
 
 
 class _Phased(BasePolicy):

@@ -7,9 +7,9 @@ import numpy as np
 
 from bayes_collab.data.ids import Id
 from bayes_collab.errors import require_number
+from bayes_collab.planning.request import Request
+from bayes_collab.planning.scores import Scorer, Scores
 from bayes_collab.policies.contextual import ContextualPolicy
-from bayes_collab.policies.planning.request import Request
-from bayes_collab.policies.planning.scores import Scorer, Scores
 from bayes_collab.policies.ridge import BLOCK, ArmRidges, linear_thompson_scorer
 
 

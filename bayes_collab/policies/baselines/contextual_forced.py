@@ -8,10 +8,10 @@ from scipy.linalg import lapack
 
 from bayes_collab.data.ids import Id
 from bayes_collab.errors import require_number, require_whole
+from bayes_collab.planning.request import Request
+from bayes_collab.planning.scores import Scorer, Scores
 from bayes_collab.policies.contextual import ContextualPolicy
 from bayes_collab.policies.features import ArmStatistics, FeatureLog
-from bayes_collab.policies.planning.request import Request
-from bayes_collab.policies.planning.scores import Scorer, Scores
 from bayes_collab.policies.real.candidates import filtered_scores
 from bayes_collab.policies.ridge import ArmRidges
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from bayes_collab.data.ids import Id
 from bayes_collab.errors import require_number
+from bayes_collab.planning.request import Request
+from bayes_collab.planning.scores import Scorer, Scores
 from bayes_collab.policies.base import BasePolicy
 from bayes_collab.policies.completion import arm_means
-from bayes_collab.policies.planning.request import Request
-from bayes_collab.policies.planning.scores import Scorer, Scores
 
 
 def uniform_scorer(trials: np.ndarray, successes: np.ndarray) -> Scorer:

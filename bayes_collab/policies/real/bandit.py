@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from bayes_collab.data.counts import Counts
-from bayes_collab.data.history import CallHistory
-from bayes_collab.data.history.users import find
 from bayes_collab.data.ids import Id, as_ids
 from bayes_collab.errors import InputError
+from bayes_collab.history import CallHistory
+from bayes_collab.history.users import find
+from bayes_collab.planning.request import Request
+from bayes_collab.planning.scores import Scorer, Scores
 from bayes_collab.policies.features import FeatureLog, Features, as_features
-from bayes_collab.policies.planning.request import Request
-from bayes_collab.policies.planning.scores import Scorer, Scores
 from bayes_collab.policies.real import linear, one_hot
 from bayes_collab.policies.real.candidates import filtered_scores
 from bayes_collab.policies.real.estimators import Estimator

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from bayes_collab.data.history import CallHistory
-from bayes_collab.data.history.old_ledger import OldFile, OldLedger
 from bayes_collab.data.ids import TEXT, as_ids
+from bayes_collab.history import CallHistory
+from bayes_collab.history.old_ledger import OldFile, OldLedger
 from bayes_collab.policies.savable import Arrays, Snapshot
 from bayes_collab.storage.folder import FORMAT, blaming_damage
 from bayes_collab.storage.history_files import checked_counts

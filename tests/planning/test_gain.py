@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from bayes_collab.planning.gain import expected_gain
 from bayes_collab.policies.baselines import ShrunkBeta
-from bayes_collab.policies.planning.gain import expected_gain
 
 ARMS = ["08h00-10h00", "12h00-14h00", "18h00-20h00"]
 USERS = pd.RangeIndex(3000)

@@ -12,10 +12,10 @@ from jaxtyping import Bool, Float
 from tqdm import tqdm
 
 from bayes_collab.data.ordered import WEEK, OrderedCalls, is_answer
-from bayes_collab.policies.planning.calendar import MAX_ATTEMPTS, Calendar
-from bayes_collab.policies.planning.capacity import assign
-from bayes_collab.policies.planning.draft import Draft
-from bayes_collab.policies.planning.scores import Scorer, each_block, played, slices
+from bayes_collab.planning.calendar import MAX_ATTEMPTS, Calendar
+from bayes_collab.planning.capacity import assign
+from bayes_collab.planning.draft import Draft
+from bayes_collab.planning.scores import Scorer, each_block, played, slices
 
 _WEEKS, _SAMPLED_USERS = 4, 20_000
 _FEWEST_CALLS = 20  # at an attempt, for its rate to be used

@@ -15,9 +15,9 @@ import pyarrow as pa
 
 from bayes_collab.data.arrays import is_known, values, with_columns
 from bayes_collab.data.calls import Database, new_table_name
-from bayes_collab.data.history.segments import SEGMENT, Segment
-from bayes_collab.data.history.view import SLOT_LABEL, View
 from bayes_collab.errors import InputError
+from bayes_collab.history.segments import SEGMENT, Segment
+from bayes_collab.history.view import SLOT_LABEL, View
 
 # Rows with one id that start within this many seconds are legs of one call.
 LEG_SECONDS = 600

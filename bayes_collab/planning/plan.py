@@ -3,13 +3,13 @@
 import numpy as np
 import pandas as pd
 
-from bayes_collab.policies.planning.calendar import Calendar
-from bayes_collab.policies.planning.capacity import assign
-from bayes_collab.policies.planning.draft import Draft
-from bayes_collab.policies.planning.priced import PricedPlanner
-from bayes_collab.policies.planning.request import Request
-from bayes_collab.policies.planning.rule import fill_by_rule
-from bayes_collab.policies.planning.scores import (
+from bayes_collab.planning.calendar import Calendar
+from bayes_collab.planning.capacity import assign
+from bayes_collab.planning.draft import Draft
+from bayes_collab.planning.priced import PricedPlanner
+from bayes_collab.planning.request import Request
+from bayes_collab.planning.rule import fill_by_rule
+from bayes_collab.planning.scores import (
     Scorer,
     Scores,
     choice_probabilities,

@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bayes_collab.data.arrays import is_known, values
-from bayes_collab.data.history.segments import Segment
-from bayes_collab.data.history.view import PLACING, View
 from bayes_collab.errors import InputError
+from bayes_collab.history.segments import Segment
+from bayes_collab.history.view import PLACING, View
 
 _SHORTEST_RUN = 10
 _WINDOW = _SHORTEST_RUN // 2  # every such run covers one of the windows that tile a file

@@ -12,11 +12,11 @@ from bayes_collab.evaluation.programme import Programme
 from bayes_collab.evaluation.programme.callers import Limits, RandomSlots
 from bayes_collab.evaluation.programme.world import SLOTS, World
 from bayes_collab.io.plan_file import write_plan
+from bayes_collab.planning import priced
+from bayes_collab.planning.forecast import forecast
+from bayes_collab.planning.scores import LookAhead
 from bayes_collab.policies.baselines import ShrunkBeta, Uniform
-from bayes_collab.policies.planning import priced
-from bayes_collab.policies.planning.forecast import forecast
-from bayes_collab.policies.planning.scores import LookAhead
-from tests.policies.planning.truths import Hidden
+from tests.planning.truths import Hidden
 
 MONDAY = "2026-03-02"
 WEEK = {"start": MONDAY, "schedule": (3, 2, 2, 2)}

@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 from bayes_collab.data.arrays import values
 from bayes_collab.data.clock import local_times
 from bayes_collab.data.counts import factorized
-from bayes_collab.data.history.segments import FACTS
-from bayes_collab.data.history.view import SLOT_LABEL, arm_names
+from bayes_collab.history.segments import FACTS
+from bayes_collab.history.view import SLOT_LABEL, arm_names
 
 
 def is_identified(log: pd.DataFrame) -> bool:

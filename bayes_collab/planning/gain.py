@@ -12,9 +12,9 @@ from jaxtyping import Bool, Float, Int
 from bayes_collab.data.ids import Id
 from bayes_collab.data.observations import outcome_count
 from bayes_collab.models.prospects import LooksAhead, Prospects
-from bayes_collab.policies.planning.best_weeks import unreached_after
-from bayes_collab.policies.planning.calendar import Calendar
-from bayes_collab.policies.planning.request import Request
+from bayes_collab.planning.best_weeks import unreached_after
+from bayes_collab.planning.calendar import Calendar
+from bayes_collab.planning.request import Request
 
 if TYPE_CHECKING:
     from bayes_collab.inference.posterior.fit import Fit

@@ -11,11 +11,11 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from bayes_collab.errors import InputError
-from bayes_collab.policies.planning.calendar import Calendar
-from bayes_collab.policies.planning.priced import PricedPlanner
-from bayes_collab.policies.planning.prices import PerLimit, clearing_prices
-from bayes_collab.policies.planning.request import Request
-from bayes_collab.policies.planning.scores import Scorer
+from bayes_collab.planning.calendar import Calendar
+from bayes_collab.planning.priced import PricedPlanner
+from bayes_collab.planning.prices import PerLimit, clearing_prices
+from bayes_collab.planning.request import Request
+from bayes_collab.planning.scores import Scorer
 
 POOLS = ("budget", "lines")
 _UNUSED_WEIGHT = 1e-3  # so a slot that no sample wants is still shared, as it was brought

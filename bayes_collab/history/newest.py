@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from bayes_collab.data.history.call_history import CallHistory
 from bayes_collab.data.ordered import DAY
+from bayes_collab.history.call_history import CallHistory
 
 
 def newest_call(history: CallHistory) -> np.datetime64 | None:

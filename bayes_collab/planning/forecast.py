@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_collab.errors import InputError, require_number
-from bayes_collab.policies.planning.draft import DOUBT
+from bayes_collab.planning.draft import DOUBT
 
 
 def forecast(plan: pd.DataFrame, *, level: float = 0.9) -> pd.DataFrame:

@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 
 from bayes_collab.evaluation.programme.world import SLOTS
+from bayes_collab.planning.forecast import forecast
+from bayes_collab.planning.pooling import POOLS, borrowed, with_borrowed
 from bayes_collab.policies.baselines import ShrunkBeta
-from bayes_collab.policies.planning.forecast import forecast
-from bayes_collab.policies.planning.pooling import POOLS, borrowed, with_borrowed
-from tests.policies.planning.test_calendar import WEEK, Informed, dialled
+from tests.planning.test_calendar import WEEK, Informed, dialled
 
 USERS = 600
 

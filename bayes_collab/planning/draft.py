@@ -5,7 +5,7 @@ import pandas as pd
 
 from bayes_collab.data.ids import TEXT
 from bayes_collab.data.ordered import DAY
-from bayes_collab.policies.planning.calendar import Calendar
+from bayes_collab.planning.calendar import Calendar
 
 DOUBT = "doubt"  # the key, in a plan's attrs, of the sds per user that `forecast` adds to chance
 

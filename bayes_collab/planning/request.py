@@ -9,8 +9,8 @@ import pandas as pd
 
 from bayes_collab.data.ids import Id, as_distinct_ids, positions
 from bayes_collab.errors import InputError, require_whole
-from bayes_collab.policies.planning.calendar import MAX_ATTEMPTS, Calendar, CalendarOptions
-from bayes_collab.policies.planning.capacity import require_feasible
+from bayes_collab.planning.calendar import MAX_ATTEMPTS, Calendar, CalendarOptions
+from bayes_collab.planning.capacity import require_feasible
 
 
 @dataclass(frozen=True)

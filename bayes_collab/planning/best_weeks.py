@@ -21,8 +21,8 @@ from scipy.sparse import csr_array
 
 from bayes_collab.data.ordered import DAY, WEEK
 from bayes_collab.models.prospects import PlanStart, Prospects
-from bayes_collab.policies.planning.calendar import Calendar
-from bayes_collab.policies.planning.day_sets import DaySets
+from bayes_collab.planning.calendar import Calendar
+from bayes_collab.planning.day_sets import DaySets
 
 # A set is drawn with odds exp(-loss / this), where an ordinary message is worth 1. That gives every
 # call a propensity, and lets a price move part of a crowd of similar users.

@@ -21,18 +21,18 @@ from tqdm import tqdm
 
 from bayes_collab.cores import in_order
 from bayes_collab.models.prospects import Prospects
-from bayes_collab.policies.planning.best_weeks import (
+from bayes_collab.planning.best_weeks import (
     BestWeeks,
     Chosen,
     Prices,
     unreached_after,
     worth,
 )
-from bayes_collab.policies.planning.calendar import Calendar
-from bayes_collab.policies.planning.day_sets import DaySets
-from bayes_collab.policies.planning.draft import Draft
-from bayes_collab.policies.planning.prices import HIGHEST_PRICE, PerLimit, clearing_prices
-from bayes_collab.policies.planning.scores import LookAhead
+from bayes_collab.planning.calendar import Calendar
+from bayes_collab.planning.day_sets import DaySets
+from bayes_collab.planning.draft import Draft
+from bayes_collab.planning.prices import HIGHEST_PRICE, PerLimit, clearing_prices
+from bayes_collab.planning.scores import LookAhead
 
 LEAST_PRICE = 0.02  # so even with no budget, an all but hopeless call is left out
 _MOST_SET_USERS, _MOST_USERS = 2**19, 2048  # in a block

@@ -15,18 +15,18 @@ from bayes_collab.data.arrays import values, with_columns
 from bayes_collab.data.calls import Database, connect
 from bayes_collab.data.counts import Counts, factorized
 from bayes_collab.data.days import first_far_day, named
-from bayes_collab.data.history import frames, matching, overlap, standing
-from bayes_collab.data.history.do_not_call import DoNotCall
-from bayes_collab.data.history.old_ledger import OldLedger
-from bayes_collab.data.history.ordering import Ordering
-from bayes_collab.data.history.segments import FACTS, Segment, Source, last_day
-from bayes_collab.data.history.users import distinct_people, find
-from bayes_collab.data.history.view import PLACING, View, is_slot_label
 from bayes_collab.data.ids import Id, as_distinct_ids, as_ids, in_natural_order, joined
 from bayes_collab.data.ordered import OrderedCalls
 from bayes_collab.data.people import DEFAULT_RULES, IdRules
 from bayes_collab.data.slots import Slots
 from bayes_collab.errors import InputError, notify
+from bayes_collab.history import frames, matching, overlap, standing
+from bayes_collab.history.do_not_call import DoNotCall
+from bayes_collab.history.old_ledger import OldLedger
+from bayes_collab.history.ordering import Ordering
+from bayes_collab.history.segments import FACTS, Segment, Source, last_day
+from bayes_collab.history.users import distinct_people, find
+from bayes_collab.history.view import PLACING, View, is_slot_label
 from bayes_collab.progress import stage
 
 

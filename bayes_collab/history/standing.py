@@ -7,9 +7,9 @@ import pandas as pd
 import pyarrow as pa
 
 from bayes_collab.data.arrays import values, with_columns
-from bayes_collab.data.history.segments import SEGMENT, Segment, export_numbers
-from bayes_collab.data.history.view import PLACING, View
 from bayes_collab.data.ids import TEXT
+from bayes_collab.history.segments import SEGMENT, Segment, export_numbers
+from bayes_collab.history.view import PLACING, View
 
 _ENTRY = ["call", "version", "weight"]
 _TYPES = {"attempt": "Int64", "call_id": TEXT, "unreachable": "Int8", "engaged": "Int8"}

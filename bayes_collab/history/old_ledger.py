@@ -18,10 +18,10 @@ from bayes_collab.data.arrays import (
 )
 from bayes_collab.data.counts import Counts
 from bayes_collab.data.days import today
-from bayes_collab.data.history.do_not_call import new_salt, one_way
-from bayes_collab.data.history.segments import Segment
-from bayes_collab.data.history.view import View
 from bayes_collab.errors import InputError
+from bayes_collab.history.do_not_call import new_salt, one_way
+from bayes_collab.history.segments import Segment
+from bayes_collab.history.view import View
 
 # The cells that were hashed, as the export spelt them. Of the last two, one at most is given.
 WRITTEN = ("written_user", "written_arm", "written_call_id", "written_time", "written_instant")

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from bayes_collab.data.ordered import DAY
 from bayes_collab.errors import InputError
-from bayes_collab.policies.planning.calendar import Calendar
+from bayes_collab.planning.calendar import Calendar
 
 _MOST_WITH_REPEATS, _MOST_SETS = 512, 4096
 

@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 
 from bayes_collab.data.arrays import is_known, values
 from bayes_collab.data.counts import Counts
-from bayes_collab.data.history.segments import Segment, day_readings
 from bayes_collab.data.ids import Id
 from bayes_collab.data.slots import Slots
 from bayes_collab.errors import InputError
+from bayes_collab.history.segments import Segment, day_readings
 
 SLOT_LABEL = r"^(weekday-|weekend-)?\d\dh\d\d-\d\dh\d\d$"
 PLACING = ["time", "unsure_time", "second_of_day", "arm"]  # the columns that a view reads

@@ -16,7 +16,7 @@ from jaxtyping import Bool, Float, Int
 from bayes_collab.data.ids import Id, as_distinct_ids, positions
 from bayes_collab.data.ordered import DAY
 from bayes_collab.errors import InputError, require_number, require_whole
-from bayes_collab.policies.planning.capacity import shortfall
+from bayes_collab.planning.capacity import shortfall
 
 MAX_ATTEMPTS = 9
 LEAST_GAP, LEAN, OVERFLOW_RISK = 30, 1.0, 0.025

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bayes_collab.data.history import CallHistory, ordering
-from bayes_collab.data.history.segments import Segment
+from bayes_collab.history import CallHistory, ordering
+from bayes_collab.history.segments import Segment
 from bayes_collab.storage.history_files import packed, unpacked
 
 ARMS = ["a", "b"]

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from bayes_collab import InputError, read_log
 from bayes_collab.data.counts import Counts
-from bayes_collab.data.history import CallHistory
 from bayes_collab.data.people import IdRules
 from bayes_collab.data.slots import Slots
-from tests.data.history.exports import cells, send, tally
+from bayes_collab.history import CallHistory
+from tests.history.exports import cells, send, tally
 
 TIMED = "user,time,reward,call_id\n"
 BARE = "user,arm,reward\n"

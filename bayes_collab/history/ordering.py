@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from bayes_collab.cores import in_order
 from bayes_collab.data.arrays import earlier_equals, is_known, occurrences, values
-from bayes_collab.data.history import standing
-from bayes_collab.data.history.segments import Segment
-from bayes_collab.data.history.view import View
 from bayes_collab.data.ordered import OrderedCalls, call_order, dialling_order, outcomes_of
+from bayes_collab.history import standing
+from bayes_collab.history.segments import Segment
+from bayes_collab.history.view import View
 from bayes_collab.progress import stage
 
 _COLUMNS = ["user", "reward", "unreachable", "engaged", "attempt"]
