@@ -10,7 +10,8 @@ import pandas as pd
 
 import bayes_collab as bc
 from bayes_collab.evaluation import make_problem
-from bayes_collab.evaluation.loop import Schedule, expected_attempts, run
+from bayes_collab.evaluation.independent import IndependentCalls, expected_attempts
+from bayes_collab.evaluation.loop import play
 from benchmarks.common import mean_and_error, parser_for, print_table
 
 ATTEMPTS, WEEKS = 9, 8
@@ -47,7 +48,8 @@ def main() -> None:
     for seed in parser_for(__doc__, "retries", 5).parse_args().seeds:
         problem = make_problem("calls", seed=seed)
         policy, best = Scored(problem.pickup, seed), problem.pickup.max(axis=1)
-        passed = run(policy, problem, Schedule(WEEKS, ATTEMPTS), seed).passed
+        weeks = play(policy, IndependentCalls(problem, seed, WEEKS, ATTEMPTS, {}, "pickup"))
+        passed = [next(weeks).passed for _ in range(WEEKS)]
         print(f"seed {seed}: {sum(passed)} of {len(passed)} weeks passed the gate", flush=True)
         # The first week has no data, so no order can know anything.
         by_user = sum(map(pd.DataFrame, policy.weeks[1:])) / (WEEKS - 1)

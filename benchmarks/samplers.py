@@ -25,8 +25,7 @@ import numpy as np
 import bayes_collab as bc
 from bayes_collab.cli.fit_options import use_compilation_cache
 from bayes_collab.data.counts import Counts
-from bayes_collab.evaluation import make_problem
-from bayes_collab.evaluation.loop import Schedule, run
+from bayes_collab.evaluation import simulate
 from bayes_collab.inference import arviz_bridge
 from bayes_collab.inference.monitoring import monitored_cells
 from bayes_collab.policies.baselines import ShrunkBeta, Uniform
@@ -45,7 +44,7 @@ SAMPLERS = {
 
 def history(is_random: bool = True) -> Counts:
     policy = (Uniform if is_random else ShrunkBeta)(range(20))
-    run(policy, make_problem("mixture"), Schedule(), 0)
+    simulate("mixture", {"history": lambda *_: policy}, seeds=1)
     return policy.counts
 
 

@@ -1,21 +1,17 @@
-"""The synthetic problem of the REAL-Bandit paper, and a run loop for policies with features."""
+"""The synthetic problem of the REAL-Bandit paper, for policies with features."""
 
 import os
-import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import partial
-from itertools import product
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayes_collab.errors import InputError, require_number, require_whole
 from bayes_collab.evaluation.catalogue import Policies, as_factories
-from bayes_collab.evaluation.loop import planned
-from bayes_collab.evaluation.metrics import Measures
-from bayes_collab.evaluation.simulation import Case, Simulation, as_seeds, run_cases
+from bayes_collab.evaluation.loop import Arguments, chosen_arms
+from bayes_collab.evaluation.resume import Measures
+from bayes_collab.evaluation.simulation import Simulation, run_all
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,58 +54,41 @@ def simulate_contextual(
     names or to functions of (arms, seed). The rest is as in `simulate`, but a curve's `round`
     counts steps. `share_of_random` is regret over uniform play's exact regret on the same features.
     """
-    labelled, factories, seed_list = (
-        _labelled(problems),
-        as_factories(policies, contextual=True),
-        as_seeds(seeds),
-    )
-    for problem, factory in product(labelled.values(), factories.values()):
-        factory(list(range(problem.arms)), seed_list[0])  # so that a mistake shows now
-
-    cases = (
-        Case(name, seed, list(range(one.arms)), one.steps, one, partial(_run, one, seed))
-        for (name, one), seed in product(labelled.items(), seed_list)
-    )
-    steps = sum(problem.steps for problem in labelled.values()) * len(seed_list)
-    return run_cases(cases, factories, steps, folder, progress)
-
-
-def _run(
-    problem: ContextualProblem, seed: int, policy: Any, on_steps: Callable[[int], object]
-) -> Measures:
-    truth, arms = problem.coefficients(seed=seed), pd.RangeIndex(problem.arms)
-    context_rng, noise_rng = (np.random.default_rng([seed, stream]) for stream in (2, 3))
-    curve, passed = [], []
-    regret = random_regret = seconds = 0.0
-    for first in range(0, problem.steps, problem.batch):
-        users = np.arange(first, min(first + problem.batch, problem.steps))
-        contexts = context_rng.standard_normal((len(users), problem.features))
-        means, noise = contexts @ truth.T, noise_rng.normal(0, problem.noise, len(users))
-
-        start = time.process_time()
-        _, chosen, verdict = planned(policy, users, arms, features=contexts)
-        gained = means[users - first, chosen[:, 0]]
-        log = pd.DataFrame({"user": users, "arm": chosen[:, 0], "reward": gained + noise})
-        policy.update(log, features=contexts)
-        seconds += time.process_time() - start
-
-        passed += verdict
-        regret += float((means.max(axis=1) - gained).sum())
-        random_regret += float((means.max(axis=1) - means.mean(axis=1)).sum())
-        curve.append(("all", first + len(users), regret))
-        on_steps(len(users))
-    totals = {"regret": regret, "share_of_random": regret / (random_regret or np.nan)}
-    if passed:
-        totals["gate_passed"] = float(np.mean(passed))
-    totals["cpu_seconds"] = seconds
-    return Measures([(metric, "all", value) for metric, value in totals.items()], curve)
-
-
-def _labelled(
-    problems: ContextualProblem | Mapping[str, ContextualProblem] | None,
-) -> Mapping[str, ContextualProblem]:
     if not isinstance(problems, Mapping):
         problems = {"contextual": ContextualProblem() if problems is None else problems}
     if not problems or not all(isinstance(one, ContextualProblem) for one in problems.values()):
         raise InputError("problems must be a ContextualProblem, or map labels to them")
-    return problems
+    factories = as_factories(policies, contextual=True)
+    return run_all(_LinearRewards, problems, factories, seeds, folder, progress)
+
+
+class _LinearRewards:
+    """The simulator of one run. A round is a batch."""
+
+    def __init__(self, problem: ContextualProblem, seed: int) -> None:
+        self.arms, self.rounds = list(range(problem.arms)), -(-problem.steps // problem.batch)
+        self._problem, self._truth = problem, problem.coefficients(seed=seed)
+        self._features, self._noise = (np.random.default_rng([seed, stream]) for stream in (2, 3))
+        self._regret = self._random_regret = 0.0
+        self._curve: list[tuple[str, int, float]] = []
+
+    def request(self, now: int) -> Arguments:
+        problem = self._problem
+        users = np.arange(now * problem.batch, min((now + 1) * problem.batch, problem.steps))
+        features = self._features.standard_normal((len(users), problem.features))
+        return {"users": users, "features": features}
+
+    def respond(self, now: int, request: Arguments, plan: pd.DataFrame) -> pd.DataFrame:
+        users, means = request["users"], request["features"] @ self._truth.T
+        chosen = chosen_arms(request, plan, pd.Index(self.arms))[:, 0]
+        gained = means[np.arange(len(users)), chosen]
+        self._regret += float((means.max(axis=1) - gained).sum())
+        self._random_regret += float((means.max(axis=1) - means.mean(axis=1)).sum())
+        self._curve.append(("all", int(users[-1]) + 1, self._regret))
+        reward = gained + self._noise.normal(0, self._problem.noise, len(users))
+        return pd.DataFrame({"user": users, "arm": chosen, "reward": reward})
+
+    def measures(self) -> Measures:
+        share = self._regret / (self._random_regret or np.nan)
+        totals = [("regret", "all", self._regret), ("share_of_random", "all", share)]
+        return Measures(totals, self._curve)

@@ -13,7 +13,7 @@ from bayes_collab.evaluation.intervals import (
     effective_size,
     rate_interval,
 )
-from bayes_collab.evaluation.replay import Integers, OrderedCalls, Replay
+from bayes_collab.evaluation.replay import Integers, LoggedCalls, Replay
 
 _FEWEST_EFFECTIVE_CALLS = 100
 _FEWEST_USERS = 30
@@ -111,9 +111,7 @@ class _Sample(NamedTuple):
         return float(one.influence @ other.influence / scale * rarer / (rarer + 2)) if scale else 0
 
 
-def estimate(
-    calls: OrderedCalls, choices: Replay, level: float
-) -> tuple[list[Estimate], list[str]]:
+def estimate(calls: LoggedCalls, choices: Replay, level: float) -> tuple[list[Estimate], list[str]]:
     """Every estimate that applies to this log, and warnings: why one is missing or in doubt."""
     tail, is_known = (1 - level) / 2, ~np.isnan(calls.propensity)
     is_uniform = np.allclose(calls.propensity, 1 / len(calls.counts.arms), rtol=0.01)
@@ -130,7 +128,7 @@ def estimate(
 
 
 def _replayed(
-    calls: OrderedCalls, choices: Replay, tail: float, is_assumed: bool
+    calls: LoggedCalls, choices: Replay, tail: float, is_assumed: bool
 ) -> tuple[Estimate, list[str]]:
     sample = _Sample(calls.user, calls.reward, (choices.arm == calls.arm).astype(float))
     reason = sample.shortfall()
@@ -144,7 +142,7 @@ def _replayed(
 
 
 def _weighted(
-    calls: OrderedCalls, choices: Replay, tail: float, rows: NDArray[np.bool_]
+    calls: LoggedCalls, choices: Replay, tail: float, rows: NDArray[np.bool_]
 ) -> tuple[list[Estimate], list[str]]:
     user, reward = np.unique(calls.user[rows], return_inverse=True)[1], calls.reward[rows]
     weight = (choices.arm == calls.arm)[rows] / calls.propensity[rows]
@@ -182,7 +180,7 @@ def _cannot_answer(reason: str) -> str:
     return f"the log cannot answer, because {reason}. {_ADVICE}"
 
 
-def _looks_random(calls: OrderedCalls) -> bool:
+def _looks_random(calls: LoggedCalls) -> bool:
     """Whether arms are even for each user and overall, and repeat by chance after any outcome."""
     trials = calls.counts.trials
     if _is_uneven(trials) or _is_uneven(trials.sum(axis=0, keepdims=True)):

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,8 @@ from tqdm import tqdm
 from bayes_collab.errors import Notice, require_number, require_one_of, require_whole
 from bayes_collab.evaluation.catalogue import Policies, as_factories
 from bayes_collab.evaluation.estimators import Estimate, estimate
-from bayes_collab.evaluation.replay import OrderedCalls, replay
+from bayes_collab.evaluation.loop import play
+from bayes_collab.evaluation.replay import LoggedCalls, Replay
 
 
 class EvaluationWarning(Notice):
@@ -69,7 +71,7 @@ def evaluate(
     require_one_of("learn_from", learn_from, ("auto", "log", "own"))
     require_number("level", level, 0.5, 0.9999)
     require_whole("seed", seed, 0)
-    factories, calls = as_factories(policies), OrderedCalls.of(log, refits)
+    factories, calls = as_factories(policies), LoggedCalls.of(log, refits)
     if learn_from == "auto":
         learn_from = "own" if calls.is_complete else "log"
     # A log's own policy may have had this very seed, and shared coins would fake agreement.
@@ -77,19 +79,24 @@ def evaluate(
     fresh = {name: make(calls.counts.arms.tolist(), own_seed) for name, make in factories.items()}
 
     plans, rows = int(calls.period.max()) + 1, []
-    doubts: dict[str, list[str]] = {}
+    policies_by_reason: dict[str, list[str]] = {}
     with tqdm(total=plans * len(fresh), unit="plan", disable=not progress, leave=False) as bar:
         for name, policy in fresh.items():
             bar.set_description(name)
-            choices = replay(policy, calls, learn_from == "own", bar.update)
+            choices, verdicts = Replay(calls, own_calls_only=learn_from == "own"), []
+            for played in islice(play(policy, choices), plans):
+                verdicts += [] if played.passed is None else [played.passed]
+                bar.update()
             estimates, reasons = estimate(calls, choices, level)
-            passed = float(np.mean(choices.passed)) if choices.passed else np.nan
+            passed = float(np.mean(verdicts)) if verdicts else np.nan
             rows += [{"policy": name} | _row(found, passed) for found in estimates]
             if passed < 1:
-                reasons.append(f"{choices.passed.count(False)} of {plans} plans failed the gate")
+                reasons.append(f"{verdicts.count(False)} of {plans} plans failed the gate")
             for reason in reasons:
-                doubts.setdefault(reason, []).append(name)
-    messages = tuple(f"{', '.join(names)}: {reason}" for reason, names in doubts.items())
+                policies_by_reason.setdefault(reason, []).append(name)
+    messages = tuple(
+        f"{', '.join(names)}: {reason}" for reason, names in policies_by_reason.items()
+    )
     for message in messages:
         warnings.warn(message, EvaluationWarning, stacklevel=2)
     return Evaluation(pd.DataFrame(rows), messages, plans, learn_from)

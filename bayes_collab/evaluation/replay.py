@@ -1,8 +1,6 @@
 """Walking a policy through a log, so that each row is planned from earlier rows alone."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,9 +11,8 @@ from bayes_collab.data.counts import Counts, factorized
 from bayes_collab.data.ids import positions
 from bayes_collab.errors import InputError
 from bayes_collab.evaluation.intervals import Floats
-from bayes_collab.evaluation.loop import planned
+from bayes_collab.evaluation.loop import Arguments, chosen_arms
 from bayes_collab.policies.completion import arm_means
-from bayes_collab.policies.protocol import Policy
 
 Integers = NDArray[np.integer]
 
@@ -23,7 +20,7 @@ _PRIOR_CALLS = 5
 
 
 @dataclass(frozen=True, eq=False)
-class OrderedCalls:
+class LoggedCalls:
     """A validated log, oldest first, with each row's user, arm and period as numbers."""
 
     log: pd.DataFrame
@@ -36,7 +33,7 @@ class OrderedCalls:
     is_complete: bool  # every user's rows come in sweeps that try each arm once
 
     @classmethod
-    def of(cls, log: pd.DataFrame, periods: int) -> "OrderedCalls":
+    def of(cls, log: pd.DataFrame, periods: int) -> "LoggedCalls":
         counts = Counts.of(log)
         if not len(log):
             raise InputError("the log has no calls to evaluate a policy on")
@@ -60,41 +57,36 @@ class OrderedCalls:
         return cls(log, counts, user, arm, reward, propensity[order], period, bool(is_complete))
 
 
-class Replay(NamedTuple):
-    """Per row: the policy's arm, and a reward model's estimates for it and for the logged arm."""
+class Replay:
+    """A log as an environment, whose rounds are its periods.
 
-    arm: Integers
-    modelled_choice: Floats
-    modelled_logged: Floats
-    passed: list[bool]
+    The policy learns a period's rows, or only those that it chose. For each row, this keeps the
+    policy's `arm`, and a reward model's estimates for that arm and for the logged one.
+    """
 
+    def __init__(self, calls: LoggedCalls, own_calls_only: bool) -> None:
+        self._calls, self._own_calls_only = calls, own_calls_only
+        self._trials, self._successes = map(np.zeros_like, calls.counts.tables[:2])
+        self.arm = np.empty(len(calls.log), np.int64)
+        self.modelled_choice, self.modelled_logged = np.empty((2, len(calls.log)))
 
-def replay(
-    policy: Policy, calls: OrderedCalls, own_calls_only: bool, on_period: Callable[[], object]
-) -> Replay:
-    """One plan a period. The policy then learns that period's rows, or those that it chose."""
-    rows_in_all, counts = len(calls.log), calls.counts
-    choices = Replay(
-        np.empty(rows_in_all, np.int64), np.empty(rows_in_all), np.empty(rows_in_all), []
-    )
-    trials, successes = np.zeros_like(counts.trials), np.zeros_like(counts.successes)
-    for period in range(calls.period.max() + 1):
-        rows = np.flatnonzero(calls.period == period)
-        present, place = np.unique(calls.user[rows], return_inverse=True)
-        _, chosen, verdict = planned(policy, counts.users[present], counts.arms)
-        choices.passed.extend(verdict)
-        choices.arm[rows] = chosen[place, 0]
+    def request(self, now: int) -> Arguments:
+        calls = self._calls
+        return {"users": calls.counts.users[np.unique(calls.user[calls.period == now])]}
 
-        rates, cells = _modelled_rates(trials, successes), (calls.user[rows], calls.arm[rows])
-        choices.modelled_choice[rows] = rates[calls.user[rows], choices.arm[rows]]
-        choices.modelled_logged[rows] = rates[cells]
-        np.add.at(trials, cells, 1)
-        np.add.at(successes, cells, calls.reward[rows].astype(successes.dtype))
+    def respond(self, now: int, request: Arguments, plan: pd.DataFrame) -> pd.DataFrame:
+        calls = self._calls
+        rows = np.flatnonzero(calls.period == now)
+        user, logged = calls.user[rows], calls.arm[rows]
+        place = np.unique(user, return_inverse=True)[1]
+        chosen = self.arm[rows] = chosen_arms(request, plan, calls.counts.arms)[place, 0]
 
-        seen = rows[choices.arm[rows] == calls.arm[rows]] if own_calls_only else rows
-        policy.update(calls.log.iloc[seen])
-        on_period()
-    return choices
+        rates = _modelled_rates(self._trials, self._successes)
+        self.modelled_choice[rows] = rates[user, chosen]
+        self.modelled_logged[rows] = rates[user, logged]
+        np.add.at(self._trials, (user, logged), 1)
+        np.add.at(self._successes, (user, logged), calls.reward[rows].astype(np.int32))
+        return calls.log.iloc[rows[chosen == logged] if self._own_calls_only else rows]
 
 
 def _modelled_rates(trials: Integers, successes: Integers) -> Floats:

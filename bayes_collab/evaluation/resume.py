@@ -9,10 +9,17 @@ from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
+from typing import NamedTuple
 
 from bayes_collab.errors import InputError
-from bayes_collab.evaluation.metrics import Measures
 from bayes_collab.io.atomic import replacing
+
+
+class Measures(NamedTuple):
+    """One run's results, as plain values that JSON can hold."""
+
+    totals: list[tuple[str, str, float]]  # metric, group, value
+    curves: list[tuple[str, int, float]]  # group, round, cumulative regret
 
 
 def resumed(

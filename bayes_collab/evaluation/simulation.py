@@ -2,26 +2,27 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
+from itertools import islice, product
 from pathlib import Path
-from typing import NamedTuple
+from typing import Protocol, TypeVar
 
 import pandas as pd
 from tqdm import tqdm
 
-from bayes_collab.data.ids import Id
 from bayes_collab.errors import InputError, require_whole
 from bayes_collab.evaluation.catalogue import Policies, PolicyFactory, as_factories
-from bayes_collab.evaluation.loop import Schedule, run
-from bayes_collab.evaluation.metrics import Measures, measure
+from bayes_collab.evaluation.independent import IndependentCalls
+from bayes_collab.evaluation.loop import Environment, play
 from bayes_collab.evaluation.problems import Problem, ProblemSource, make_problem
-from bayes_collab.evaluation.resume import resumed
+from bayes_collab.evaluation.resume import Measures, resumed
 from bayes_collab.policies.protocol import Policy
 
 Name = str | os.PathLike[str]
 Problems = Name | Iterable[Name] | Mapping[str, ProblemSource | Callable[[int], ProblemSource]]
+_Problem = TypeVar("_Problem")
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,15 +43,13 @@ class Simulation:
         return _over_seeds(self.run_curves, "regret")
 
 
-class Case(NamedTuple):
-    """One problem under one seed."""
+class Simulator(Environment, Protocol):
+    """One run of a problem whose truth is known."""
 
-    problem: str
-    seed: int
-    arms: list[Id]
-    steps: int
-    settings: object  # all that shapes a run besides the policy and the seed
-    run: Callable[..., Measures]  # of a policy, and a function that is told of finished steps
+    arms: list
+    rounds: int
+
+    def measures(self) -> Measures: ...
 
 
 def simulate(
@@ -74,49 +73,39 @@ def simulate(
     `cohorts={10: 100}` holds back the last 100 of the users for 10 rounds. Finished runs are kept
     in `folder`, and reused when the matrix, these settings and the policy's own are the same.
     """
-    schedule = Schedule(rounds, attempts, dict(cohorts or {}), goal)
-    sources, factories, seed_list = _labelled(problems), as_factories(policies), as_seeds(seeds)
-    for source in sources.values():  # so that a mistake shows now, and not hours in
-        problem = make_problem(source, users=users, seed=seed_list[0])
-        schedule.truth(problem)
-        schedule.first_rounds(problem)
-        for factory in factories.values():
-            factory(list(problem.arms), seed_list[0])
 
-    cases = (
-        Case(
-            name,
-            seed,
-            list(problem.arms),
-            rounds,
-            (problem, schedule),
-            partial(_measured, problem, schedule, seed),
-        )
-        for (name, source), seed in product(sources.items(), seed_list)
-        for problem in [make_problem(source, users=users, seed=seed)]
-    )
-    steps = len(sources) * len(seed_list) * rounds
-    return run_cases(cases, factories, steps, folder, progress)
+    def simulator(source: ProblemSource | Callable[[int], ProblemSource], seed: int) -> Simulator:
+        problem = make_problem(source, users=users, seed=seed)
+        return IndependentCalls(problem, seed, rounds, attempts, cohorts or {}, goal)
+
+    return run_all(simulator, _labelled(problems), as_factories(policies), seeds, folder, progress)
 
 
-def run_cases(
-    cases: Iterable[Case],
+def run_all(
+    simulator: Callable[[_Problem, int], Simulator],
+    problems: Mapping[str, _Problem],
     factories: Mapping[str, PolicyFactory],
-    steps: int,
+    seeds: int | Iterable[int],
     folder: str | os.PathLike[str] | None,
     progress: bool,
 ) -> Simulation:
-    """Run a fresh policy of each kind on each case. `steps` is the sum of the cases' own."""
-    totals, curves = [], []
-    with tqdm(total=steps * len(factories), unit="step", disable=not progress, leave=False) as bar:
-        for case in cases:
+    """Run a fresh policy of each kind on the simulator of each problem and seed."""
+    seeds, rounds, totals, curves = _as_seeds(seeds), 0, [], []
+    for problem in problems.values():  # so that a mistake shows now, and not hours in
+        first = simulator(problem, seeds[0])
+        for factory in factories.values():
+            factory(list(first.arms), seeds[0])
+            rounds += first.rounds * len(seeds)
+    with tqdm(total=rounds, unit="round", disable=not progress, leave=False) as bar:
+        for (name, problem), seed in product(problems.items(), seeds):
+            fresh = simulator(problem, seed)
             for label, factory in factories.items():
-                bar.set_description(title := f"{case.problem} {label} seed {case.seed}")
-                policy, end = factory(case.arms, case.seed), bar.n + case.steps
-                job = partial(case.run, policy, bar.update)
-                measures = resumed(folder, title, (policy, case.settings, case.seed), job)
-                totals += [(case.problem, label, case.seed, *row) for row in measures.totals]
-                curves += [(case.problem, label, case.seed, *row) for row in measures.curves]
+                bar.set_description(title := f"{name} {label} seed {seed}")
+                policy, end = factory(list(fresh.arms), seed), bar.n + fresh.rounds
+                job = partial(_measured, policy, deepcopy(fresh), bar.update)
+                measures = resumed(folder, title, (policy, fresh, seed), job)
+                totals += [(name, label, seed, *row) for row in measures.totals]
+                curves += [(name, label, seed, *row) for row in measures.curves]
                 bar.update(end - bar.n)
     keys = ["problem", "policy", "seed"]
     return Simulation(
@@ -125,7 +114,7 @@ def run_cases(
     )
 
 
-def as_seeds(seeds: int | Iterable[int]) -> list[int]:
+def _as_seeds(seeds: int | Iterable[int]) -> list[int]:
     if not isinstance(seeds, Iterable):
         require_whole("seeds", seeds, 1)
         return list(range(seeds))
@@ -137,11 +126,17 @@ def as_seeds(seeds: int | Iterable[int]) -> list[int]:
     return [int(seed) for seed in listed]
 
 
-def _measured(
-    problem: Problem, schedule: Schedule, seed: int, policy: Policy, on_round: Callable[[], object]
-) -> Measures:
-    trace = run(policy, problem, schedule, seed, on_round)
-    return measure(trace, schedule.truth(problem), schedule.first_rounds(problem))
+def _measured(policy: Policy, simulator: Simulator, on_round: Callable[[], object]) -> Measures:
+    passed, seconds = [], 0.0
+    for played in islice(play(policy, simulator), simulator.rounds):
+        passed += [] if played.passed is None else [played.passed]
+        seconds += played.cpu_seconds
+        on_round()
+    measures = simulator.measures()
+    if passed:
+        measures.totals.append(("gate_passed", "all", sum(passed) / len(passed)))
+    measures.totals.append(("cpu_seconds", "all", seconds))
+    return measures
 
 
 def _labelled(problems: Problems) -> Mapping[str, ProblemSource | Callable[[int], ProblemSource]]:

@@ -10,7 +10,7 @@ import pytest
 
 from bayes_collab import evaluation as ev
 from bayes_collab.errors import InputError
-from bayes_collab.evaluation.metrics import drops_off
+from bayes_collab.evaluation.independent import drops_off
 from bayes_collab.policies.baselines import ShrunkBeta
 
 RIVALS = Path(__file__).parents[3] / "shared" / "rivals.py"

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from bayes_collab.evaluation.catalogue import PolicyFactory
+from bayes_collab.evaluation.loop import Arguments, play
 from bayes_collab.evaluation.programme.world import ATTEMPT_DAYS, SCHEDULE, SLOTS, Week, World
-from bayes_collab.policies.base import BasePolicy
 
 _TURN_OF_DAY = np.arange(len(ATTEMPT_DAYS)) - np.searchsorted(ATTEMPT_DAYS, ATTEMPT_DAYS)
 # Under a budget, every day gets one attempt before any gets a second.
@@ -25,6 +26,8 @@ class Limits(NamedTuple):
 class Caller(ABC):
     """Plans a week, and learns from its log. Only the oracle looks beyond the world's roster."""
 
+    gate_passed: bool | None = None  # in the latest week, if there is a gate
+
     def __init__(self, world: World, seed: int, limits: Limits) -> None:
         self.world, self.limits = world, limits
         self.rng = np.random.default_rng([seed, 1])
@@ -32,11 +35,6 @@ class Caller(ABC):
     @abstractmethod
     def call(self) -> pd.DataFrame:
         """Play the next week. The log has `expected` if the caller made a forecast."""
-
-    @property
-    def gate_passed(self) -> bool | None:
-        """In the latest week, if there is a gate."""
-        return None
 
 
 CallerFactory = Callable[[World, int, Limits], Caller]
@@ -115,46 +113,42 @@ RIVALS: dict[str, CallerFactory] = {
 
 
 class PolicyCaller(Caller):
-    """Runs `make(arms, seed)` as a programme would, with `choose` and `update`.
+    """The world as the environment of the policy `make(arms, seed)`.
 
     `options` are further keywords of `choose`.
     """
 
     def __init__(
-        self,
-        world: World,
-        seed: int,
-        limits: Limits,
-        *,
-        make: Callable[[list[str], int], BasePolicy],
-        **options: float,
+        self, world: World, seed: int, limits: Limits, *, make: PolicyFactory, **options: float
     ) -> None:
         super().__init__(world, seed, limits)
-        self.policy, self._options = make(SLOTS, seed), options
-
-    @property
-    def gate_passed(self) -> bool | None:
-        return None if self.policy.verdict is None else self.policy.verdict.passed
+        self.policy, self._options = make([*SLOTS], seed), options
+        self._weeks = play(self.policy, self)
 
     def call(self) -> pd.DataFrame:
-        world, (budget, lines), people = self.world, self.limits, self.world.people.index
-        plan = self.policy.choose(
-            people,
-            start=world.monday,
-            schedule=SCHEDULE,
-            budget=None if budget is None else budget * world.size,
-            lines=lines,
-            **self._options,  # type: ignore[arg-type]
-        )
+        plan, log, self.gate_passed, _ = next(self._weeks)
+        log["attempt"] = log.groupby("user").cumcount() + 1
+        log = log.merge(plan[["user", "attempt", "expected"]])
+        log.attrs["expected_share"] = 1 - (1 - plan["expected"]).groupby(plan["user"]).prod().mean()
+        return log
+
+    def request(self, now: int) -> Arguments:
+        world, (budget, lines) = self.world, self.limits
+        return {
+            "users": world.people.index,
+            "start": world.monday,
+            "schedule": SCHEDULE,
+            "budget": None if budget is None else budget * world.size,
+            "lines": lines,
+            **self._options,
+        }
+
+    def respond(self, now: int, request: Arguments, plan: pd.DataFrame) -> pd.DataFrame:
+        world, people = self.world, request["users"]
         times = pd.to_datetime(plan["date"].astype(str) + " " + plan["time"].astype(str))
         day, minute = np.divmod(((times - world.monday) // pd.Timedelta("1min")).to_numpy(), 1440)
         turn = plan.groupby([plan["user"], day]).cumcount().to_numpy()
         cells = people.get_indexer(plan["user"]), np.searchsorted(ATTEMPT_DAYS, day) + turn
         slots, minutes = np.full((2, world.size, len(ATTEMPT_DAYS)), -1)
         slots[cells], minutes[cells] = pd.Index(SLOTS).get_indexer(plan["arm"]), minute
-        log = world.dial(slots, minutes)
-        self.policy.update(log)
-        log["attempt"] = log.groupby("user").cumcount() + 1
-        log = log.merge(plan[["user", "attempt", "expected"]])
-        log.attrs["expected_share"] = 1 - (1 - plan["expected"]).groupby(plan["user"]).prod().mean()
-        return log
+        return world.dial(slots, minutes)

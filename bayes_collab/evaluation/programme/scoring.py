@@ -1,6 +1,6 @@
 """Running a simulated programme, and scoring each of its weeks."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 
 import numpy as np
@@ -8,15 +8,12 @@ import pandas as pd
 from tqdm import tqdm
 
 from bayes_collab.errors import InputError, require_number, require_one_of, require_whole
-from bayes_collab.evaluation.catalogue import named
+from bayes_collab.evaluation.catalogue import PolicyFactory, named
 from bayes_collab.evaluation.programme.callers import RIVALS, CallerFactory, Limits, PolicyCaller
 from bayes_collab.evaluation.programme.world import ATTEMPT_DAYS, WORLDS, Programme, World
-from bayes_collab.policies.base import BasePolicy
 
 HEADLINES = ["delivered", "calls", "hardest_fifth", "in_a_gap"]
 _GAP_WEEKS = 6
-
-PolicyFactory = Callable[[list[str], int], BasePolicy]
 
 
 def simulate_programme(
@@ -131,4 +128,4 @@ def _forecasts(log: pd.DataFrame) -> dict[str, float]:
 def _caller(policy: str | PolicyFactory) -> CallerFactory:
     if isinstance(policy, str) and policy in RIVALS:
         return RIVALS[policy]
-    return partial(PolicyCaller, make=named(policy) if isinstance(policy, str) else policy)  # type: ignore[arg-type]
+    return partial(PolicyCaller, make=named(policy) if isinstance(policy, str) else policy)
