@@ -15,7 +15,7 @@ from .models.default import DefaultModel as DefaultModel
 from .models.hierarchical.model import HierarchicalMixture as HierarchicalMixture
 from .models.low_rank.model import LowRankMixture as LowRankMixture
 from .models.protocol import Model as Model
-from .planning.forecast import forecast as forecast
+from .planning.plan import forecast as forecast
 from .policies.contextual_thompson import ContextualThompson as ContextualThompson
 from .policies.real.bandit import RealBandit as RealBandit
 from .policies.thompson import ThompsonSampling as ThompsonSampling

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_collab.evaluation import make_problem
-from bayes_collab.planning.plan import make_plan
+from bayes_collab.planning.planner import make_plan
 from bayes_collab.planning.request import Request
 from bayes_collab.planning.scores import Scorer, Scores
 

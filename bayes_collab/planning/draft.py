@@ -6,8 +6,7 @@ import pandas as pd
 from bayes_collab.data.ids import TEXT
 from bayes_collab.data.ordered import DAY
 from bayes_collab.planning.calendar import Calendar
-
-DOUBT = "doubt"  # the key, in a plan's attrs, of the sds per user that `forecast` adds to chance
+from bayes_collab.planning.plan import Plan
 
 
 class Draft:
@@ -22,7 +21,7 @@ class Draft:
         # The messages delivered and the calls dialled that each draw of a posterior expects.
         self.draws: np.ndarray | None = None
 
-    def frame(self, users: pd.Index, arms: pd.Index, source: str) -> pd.DataFrame:
+    def plan(self, users: pd.Index, arms: pd.Index, source: str) -> Plan:
         """A row a call. Dates and times are text, so that a dialler's file has them as they are."""
         is_call = self.arm >= 0
         days = np.broadcast_to(self.calendar.attempt_days.astype(np.int8), is_call.shape)[is_call]
@@ -41,8 +40,8 @@ class Draft:
             "propensity": self.propensity[is_call],
             "source": pd.Categorical.from_codes(np.zeros(len(days), np.int8), [source]),
         }
-        plan = pd.DataFrame(columns, copy=False)
-        if self.draws is not None and (count := self.draws.shape[1]) > 1:
-            sds = self.draws.std(axis=1, ddof=1) * np.sqrt(1 + 1 / count) / len(users)
-            plan.attrs[DOUBT] = dict(zip(("delivered", "calls"), sds.tolist(), strict=True))
-        return plan
+        rows = pd.DataFrame(columns, copy=False)
+        if self.draws is None or (count := self.draws.shape[1]) < 2:
+            return Plan(rows)
+        sds = self.draws.std(axis=1, ddof=1) * np.sqrt(1 + 1 / count) / len(users)
+        return Plan(rows, dict(zip(("delivered", "calls"), sds.tolist(), strict=True)))

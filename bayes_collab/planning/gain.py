@@ -17,7 +17,7 @@ from bayes_collab.planning.calendar import Calendar
 from bayes_collab.planning.request import Request
 
 if TYPE_CHECKING:
-    from bayes_collab.inference.posterior.fit import Fit
+    from bayes_collab.models.rates import Rates
 
 Slots = Int[np.ndarray, "users attempts"]  # an arm, or -1 for no call
 Open = Bool[np.ndarray, "users attempts arms"]
@@ -50,8 +50,10 @@ class Gain(NamedTuple):
         )
 
 
-def expected_gain(fit: "Fit", request: Request, plan: pd.DataFrame) -> Gain:
-    """`plan` has the request's users in order, and each one's calls in order."""
+def expected_gain(
+    rates: "Rates", columns: slice, goal: str, request: Request, plan: pd.DataFrame
+) -> Gain:
+    """`columns` of the rates are the goal's. `plan` has the rows that the request led to."""
     rng, calendar, total = np.random.default_rng(0), request.calendar, len(request.users)
     people = rng.choice(total, min(total, _USERS), replace=False)
     starts = np.flatnonzero(np.append(plan["attempt"].to_numpy() == 1, True))
@@ -72,27 +74,33 @@ def expected_gain(fit: "Fit", request: Request, plan: pd.DataFrame) -> Gain:
         is_open &= calendar.is_open[calendar.attempt_days]
     planned[row, column] = request.arms.get_indexer(calls["arm"])
     is_open[planned < 0] = False
-    if calendar is not None and isinstance(fit.rates, LooksAhead):
+    if calendar is not None and isinstance(rates, LooksAhead):
         minute = int(calendar.midnights[0])
-        states = [fit.rates.plan_start(x, minute).expected for x in (users, users[:_SEARCH_USERS])]
+        states = [rates.plan_start(x, minute).expected for x in (users, users[:_SEARCH_USERS])]
         *shares, best = _on_calendar(states, calendar, planned, minutes, is_open, rng)
     else:
-        *shares, best = _in_turn(fit, users, planned, is_open, rng)
+        *shares, best = _in_turn(rates, columns, goal, users, planned, is_open, rng)
     return Gain(*shares, request.arms.take(best).tolist())  # type: ignore[call-arg, arg-type]
 
 
 def _in_turn(
-    fit: "Fit", users: pd.Index, planned: Slots, is_open: Open, rng: np.random.Generator
+    rates: "Rates",
+    columns: slice,
+    goal: str,
+    users: pd.Index,
+    planned: Slots,
+    is_open: Open,
+    rng: np.random.Generator,
 ) -> tuple[float, float, float, list[int]]:
     """Each attempt's chance is given the misses before it. The single schedule is greedy."""
     everyone, arms = np.arange(len(users)), is_open.shape[2]
     unreached, failed, best = np.ones((3, len(users))), np.zeros((3, len(users), arms), np.int8), []
 
     def chances(failed: np.ndarray) -> Float[np.ndarray, "users arms"]:
-        failures, size = np.tile(failed, outcome_count(fit.settings.goal)), fit.rates.block
+        failures, size = np.tile(failed, outcome_count(goal)), rates.block
         blocks = (slice(start, start + size) for start in range(0, len(users), size))
-        means = [fit.rates.belief(users[rows], failures[rows]).mean for rows in blocks]
-        return np.concatenate(means)[:, fit.columns]
+        means = [rates.belief(users[rows], failures[rows]).mean for rows in blocks]
+        return np.concatenate(means)[:, columns]
 
     for attempt, allowed in enumerate(is_open.transpose(1, 0, 2)):
         ours, random, single = (1 - chances(own) for own in failed)

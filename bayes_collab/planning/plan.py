@@ -1,141 +1,82 @@
-"""From a policy's scores to a plan: retries, availability, capacity and propensities."""
+"""A plan: its calls, what they should deliver, and what someone should know of them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from statistics import NormalDist
 
 import numpy as np
 import pandas as pd
 
-from bayes_collab.planning.calendar import Calendar
-from bayes_collab.planning.capacity import assign
-from bayes_collab.planning.draft import Draft
-from bayes_collab.planning.priced import PricedPlanner
-from bayes_collab.planning.request import Request
-from bayes_collab.planning.rule import fill_by_rule
-from bayes_collab.planning.scores import (
-    Scorer,
-    Scores,
-    choice_probabilities,
-    each_block,
-    played,
-    require_finite,
-    slices,
-)
-from bayes_collab.progress import stage
+from bayes_collab.errors import InputError, require_number
 
-_NEGLIGIBLE = 1e-9
+_POSTERIOR_SDS = "posterior_sds"  # in the attrs of a frame that has left the package
 
 
-def make_plan(request: Request, scorer: Scorer, rng: np.random.Generator) -> pd.DataFrame:
-    """A row per user and attempt. Its users are the request's `asked`."""
-    if request.calendar is not None:
-        return _calendar_plan(request, request.calendar, scorer, rng)
-    plan = _Undated(request)
-    if not len(request.users):
-        return plan.frame([])
-    if request.limits is None:
-        _choose_freely(plan, scorer, rng)
-    else:
-        _choose_within_limits(plan, request.limits, scorer, rng)
-    return plan.frame([scorer.source])
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """`rows` has a row for each user and attempt, with each user's together and in order.
 
-
-def _calendar_plan(
-    request: Request, calendar: Calendar, scorer: Scorer, rng: np.random.Generator
-) -> pd.DataFrame:
-    """By prices if the scorer can look ahead, unless the lines are too few for that to work."""
-    users, arms = request.asked, request.arms
-    allowed = np.ones((len(users), len(arms)), bool) if request.allowed is None else request.allowed
-    with stage("planning", len(users), "user") as bar:
-        draft = Draft(len(users), calendar)
-        is_filled = not len(users) or (
-            scorer.look_ahead is not None
-            and PricedPlanner(calendar, allowed, scorer.look_ahead, rng).fill(draft, bar)
-        )
-        if not is_filled:
-            bar.update(-bar.n)
-            draft = Draft(len(users), calendar)
-            fill_by_rule(draft, allowed, scorer, request.pickup_by_attempt, rng, bar)
-    return draft.frame(users, arms, scorer.source)
-
-
-class _Undated:
-    """The plan's columns, as users x attempts arrays."""
-
-    def __init__(self, request: Request) -> None:
-        self.request, shape = request, (len(request.users), request.attempts)
-        self.arm = np.empty(shape, np.min_scalar_type(len(request.arms)))
-        self.expected = np.empty(shape, np.float32)
-        self.propensity = np.full(shape, np.nan)
-
-    def frame(self, source: list[str]) -> pd.DataFrame:
-        users, attempts = self.request.asked, self.request.attempts
-        columns = {
-            "user": users.repeat(attempts),
-            "attempt": np.tile(np.arange(1, attempts + 1, dtype=np.int8), len(users)),
-            "arm": self.request.arms.take(self.arm.ravel()),
-            "expected": self.expected.ravel(),
-            "propensity": self.propensity.ravel(),
-            "source": pd.Categorical.from_codes(np.zeros(self.arm.size, np.int8), source),
-        }
-        return pd.DataFrame(columns, copy=False)
-
-
-def _choose_freely(plan: _Undated, scorer: Scorer, rng: np.random.Generator) -> None:
-    request = plan.request
-
-    def choose(rows: slice, rng: np.random.Generator) -> None:
-        failed = np.zeros((rows.stop - rows.start, len(request.arms)), np.int8)
-        for attempt in range(request.attempts):
-            scores = scorer.score(rows, failed.copy(), rng)
-            arm, expected, propensity = played(scores, request.allowed_in(rows), rng)
-            plan.arm[rows, attempt], plan.expected[rows, attempt] = arm, expected
-            plan.propensity[rows, attempt] = propensity
-            failed[np.arange(len(failed)), arm] += 1
-
-    with stage("choosing", len(request.users), "user") as bar:
-        each_block(choose, slices(len(request.users), scorer.block), rng, bar)
-
-
-def _choose_within_limits(
-    plan: _Undated, limits: np.ndarray, scorer: Scorer, rng: np.random.Generator
-) -> None:
-    request = plan.request
-    shape, each = (len(request.users), len(request.arms)), np.arange(len(request.users))
-    failed = np.zeros(shape, np.int8)
-    drawn, expected, chances = (np.empty(shape, np.float32) for _ in range(3))
-
-    def draw(rows: slice, rng: np.random.Generator) -> None:
-        scores, allowed = scorer.score(rows, failed[rows].copy(), rng), request.allowed_in(rows)
-        drawn[rows], expected[rows] = _one_draw_each(scores, allowed, rng), scores.expected
-        chances[rows] = choice_probabilities(scores, allowed)
-
-    with stage("choosing", plan.arm.size, "call") as bar:
-        for attempt in range(request.attempts):
-            each_block(draw, slices(len(each), scorer.block), rng, bar)
-            arm = assign(drawn, limits, rng)
-            plan.arm[:, attempt], plan.expected[:, attempt] = arm, expected[each, arm]
-            if _limits_are_idle(chances, limits):
-                plan.propensity[:, attempt] = chances[each, arm]
-            failed[each, arm] += 1
-
-
-def _one_draw_each(
-    scores: Scores, allowed: np.ndarray | None, rng: np.random.Generator
-) -> np.ndarray:
-    """Scores whose argmax has the distribution of `choice_probabilities`."""
-    draws, users, _ = scores.draws.shape
-    drawn = np.asarray(scores.draws)[rng.integers(draws, size=users), np.arange(users)]
-    require_finite(drawn)
-    if scores.temperature:
-        drawn = drawn + rng.gumbel(0, scores.temperature, drawn.shape)
-    drawn[rng.random(users) < scores.epsilon] = 0
-    return drawn if allowed is None else np.where(allowed, drawn, -np.inf)
-
-
-def _limits_are_idle(chances: np.ndarray, limits: np.ndarray) -> bool:
-    """Whether free choices all but surely fit, by Bernstein's inequality.
-
-    That they happened to fit is not enough: a propensity averages over the draws that did not.
+    `posterior_sds` says how far the messages `delivered` and the `calls`, per user, vary over the
+    posterior of what all users share. It is empty if the plan did not come from draws.
     """
-    room = limits - chances.sum(axis=0, dtype=np.float64)
-    variance = (chances * (1 - chances)).sum(axis=0, dtype=np.float64)
-    is_unlikely = (room > 0) & (room**2 >= -2 * np.log(_NEGLIGIBLE) * (variance + room / 3))
-    return bool((is_unlikely | (np.count_nonzero(chances, axis=0) <= limits)).all())
+
+    rows: pd.DataFrame
+    posterior_sds: Mapping[str, float] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+
+    def frame(self) -> pd.DataFrame:
+        """The rows as users get them, with all that the function `forecast` needs."""
+        frame = self.rows.copy(deep=False)
+        frame.attrs = {_POSTERIOR_SDS: dict(self.posterior_sds)} if self.posterior_sds else {}
+        return frame
+
+    def forecast(self, level: float = 0.9) -> pd.DataFrame:
+        """The rows `delivered` and `calls`, with the columns `mean`, `low` and `high`."""
+        expected = self.rows["expected"].to_numpy()
+        starts = np.flatnonzero(self.rows["attempt"].to_numpy() == 1)
+        users, sizes = len(starts), np.diff(starts, append=len(expected))
+        unreached, (calls, squares) = np.ones(users), np.zeros((2, users))
+        for number in range(1, sizes.max(initial=0) + 1):
+            who = np.flatnonzero(sizes >= number)
+            calls[who] += unreached[who]
+            squares[who] += (2 * number - 1) * unreached[who]
+            unreached[who] *= 1 - expected[starts[who] + number - 1].astype(float).clip(0, 1)
+        totals = {
+            "delivered": (1 - unreached, unreached * (1 - unreached), 0, users),
+            "calls": (calls, squares - calls**2, users, len(expected)),
+        }
+        rows = {}
+        for name, (means, variances, least, most) in totals.items():
+            sd = np.sqrt(max(variances.sum(), 0) + (users * self.posterior_sds.get(name, 0)) ** 2)
+            reach = NormalDist().inv_cdf((1 + level) / 2) * sd
+            rows[name] = (means.sum() + np.array([0, -reach, reach])).clip(least, most)
+        return pd.DataFrame(rows, index=["mean", "low", "high"]).T
+
+
+def forecast(plan: pd.DataFrame, *, level: float = 0.9) -> pd.DataFrame:
+    """The messages that a plan should deliver, and the calls that it should dial.
+
+    The interval covers chance. For a plan straight from CallRegression, it also covers the
+    uncertainty of the shared parameters. It does not cover a week unlike those before it.
+
+    Args:
+        plan: Columns `attempt` and `expected`, with each user's rows together and in order.
+        level: The interval's probability.
+
+    Returns:
+        The rows `delivered` and `calls`, with the columns `mean`, `low` and `high`.
+
+    Example:
+        >>> plan = pd.DataFrame({"user": "ana", "attempt": [1, 2], "expected": [0.5, 0.2]})
+        >>> forecast(plan)["mean"].round(2).to_dict()
+        {'delivered': 0.6, 'calls': 1.5}
+    """
+    require_number("level", level, 0.01, 0.9999)
+    if not isinstance(plan, pd.DataFrame) or not {"attempt", "expected"} <= set(plan):
+        raise InputError("a forecast needs a plan, with the columns `attempt` and `expected`")
+    attempt = plan["attempt"].to_numpy(int)
+    is_first = attempt == 1
+    if not (is_first[:1].all() and (is_first[1:] | (np.diff(attempt) == 1)).all()):
+        raise InputError("a forecast needs each user's rows together, in the order of `attempt`")
+    rows = plan[["expected"]].assign(attempt=attempt)
+    return Plan(rows, plan.attrs.get(_POSTERIOR_SDS, {})).forecast(level)

@@ -17,7 +17,8 @@ from bayes_collab.history import CallHistory
 from bayes_collab.history.newest import newest_call
 from bayes_collab.history.users import find
 from bayes_collab.planning.calendar import CalendarOptions
-from bayes_collab.planning.plan import make_plan
+from bayes_collab.planning.plan import Plan
+from bayes_collab.planning.planner import make_plan
 from bayes_collab.planning.request import Request
 from bayes_collab.planning.rule import pickup_by_attempt
 from bayes_collab.planning.scores import Scorer, fixed_scorer
@@ -148,7 +149,7 @@ class BasePolicy(ABC):
             **calendar,
         )
         self._covariates = self._merged(self._covariates, covariates)
-        return self.plan(request, self.fit(request))
+        return self.plan(request, self.fit(request)).frame()
 
     def request(
         self,
@@ -189,7 +190,7 @@ class BasePolicy(ABC):
         """Fit and check whatever the policy estimates, unless there is nobody to plan for."""
         return self._scorer(request) if len(request.users) else fixed_scorer(np.empty(0), "")
 
-    def plan(self, request: Request, scorer: Scorer) -> pd.DataFrame:
+    def plan(self, request: Request, scorer: Scorer) -> Plan:
         """The plan of `choose`, from what `request` and `fit` returned."""
         return make_plan(request, scorer, self._rng)
 

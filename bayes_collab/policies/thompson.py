@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from bayes_collab.data.covariates import from_bytes, require_same_spelling, to_bytes
 from bayes_collab.data.ids import Id, as_ids
@@ -19,6 +18,7 @@ from bayes_collab.inference.posterior.queries import Posterior
 from bayes_collab.inference.settings import FitSettings
 from bayes_collab.inference.verdict import Verdict
 from bayes_collab.models.prospects import LooksAhead
+from bayes_collab.planning.plan import Plan
 from bayes_collab.planning.request import Request
 from bayes_collab.planning.scores import LookAhead, Scorer, Scores
 from bayes_collab.policies.exploration import DIRECTED, ExplorationRule
@@ -149,7 +149,7 @@ class ThompsonSampling(SavablePolicy):
         self._had_retries = checkpoint.record.get("had_retries", False)
         del self._verdicts[checkpoint.record["verdicts"] :]
 
-    def plan(self, request: Request, scorer: Scorer) -> pd.DataFrame:
+    def plan(self, request: Request, scorer: Scorer) -> Plan:
         with shown() if self._progress else nullcontext():
             return super().plan(request, scorer)
 

@@ -57,7 +57,7 @@ def try_report(
     job: Job, state: State, task: Task, round_: Round, last: Review | None
 ) -> str | None:
     """Why there is no report, if there is none. The plan is safe by now, whatever goes wrong."""
-    policy, plan = state.policy, round_.plan
+    policy, plan = state.policy, round_.plan.rows
     if policy.posterior is None or job.report is None:
         return "there was nobody to plan for"
     try:

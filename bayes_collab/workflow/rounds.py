@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from bayes_collab.evaluation.pilots.control import both_groups, control_plan, groups_of
 from bayes_collab.history.newest import newest_call
-from bayes_collab.planning.forecast import forecast
+from bayes_collab.planning.plan import Plan
 from bayes_collab.planning.request import Request
 from bayes_collab.planning.scores import Scorer
 from bayes_collab.policies.savable import SavablePolicy
@@ -51,7 +51,7 @@ class Task:
 
 
 class Round(NamedTuple):
-    plan: pd.DataFrame
+    plan: Plan
     record: Record
     is_kept: bool = False  # it is the latest one still, and was not made again
 
@@ -105,7 +105,7 @@ def kept_round(job: Job, observed: Observed, task: Task) -> Round | None:
     is_same = record.get("pilot") == (task.pilot and task.pilot.record)
     is_same &= not job.pool or record.get("pool") == sorted(set(job.pool))
     if is_same and programme.planned_users(number).equals(task.request.asked):
-        return Round(programme.plan(number), record, is_kept=True)
+        return Round(Plan(programme.plan(number)), record, is_kept=True)
     return None
 
 
@@ -125,7 +125,7 @@ def new_round(state: State, task: Task, scorer: Scorer | None) -> Round:
         "exports": policy.history.exports_added,
         "last_day": task.last_day,
         "start": calendar and task.limits.calendar["start"],
-        "end": calendar and str(plan["date"].max() if len(plan) else calendar.dates[-1]),
+        "end": calendar and str(plan.rows["date"].max() if len(plan.rows) else calendar.dates[-1]),
         "pilot": task.pilot and task.pilot.record,
         "goal": "pickup" if forecasts_answers else policy.settings().get("goal", "pickup"),
     }
@@ -142,30 +142,33 @@ def keep_round(job: Job, observed: Observed, task: Task, round_: Round) -> None:
         record["out"] = os.path.relpath(record["out"], Path(job.state or "").resolve())
     programme.rounds = [*programme.rounds[: task.position], record]
     if not round_.is_kept:
-        programme.set_table(f"plan-{task.position + 1}", round_.plan)
+        programme.set_table(f"plan-{task.position + 1}", round_.plan.rows)
     if task.pilot:
         task.pilot.keep_in(programme)
 
 
-def _forecasts(
-    policy: SavablePolicy, request: Request, treated: pd.DataFrame, whole: pd.DataFrame
-) -> Record:
+def _forecasts(policy: SavablePolicy, request: Request, treated: Plan, whole: Plan) -> Record:
     """`totals` is for the whole plan. `forecast`, per person, and `gain` are for the treated.
 
     A forecast that rests on less than a checked model has no interval, and `basis` says why.
     """
-    if not len(treated) or not len(policy.counts.users) or whole["expected"].isna().any():
+    if (
+        not len(request.users)
+        or not len(policy.counts.users)
+        or whole.rows["expected"].isna().any()
+    ):
         return {}
-    own = forecast(treated)
-    totals, each = own if whole is treated else forecast(whole), own / len(request.users)
+    own = treated.forecast()
+    totals, each = own if whole is treated else whole.forecast(), own / len(request.users)
     found: Record = {"basis": _SIMPLE_RULE}
     if (posterior := policy.posterior) is not None and posterior.verdict.passed:
         from bayes_collab.models.prospects import LooksAhead  # these need JAX
         from bayes_collab.planning.gain import expected_gain
 
-        gain = expected_gain(posterior.fit, request, treated)
+        fit = posterior.fit
+        gain = expected_gain(fit.rates, fit.columns, fit.settings.goal, request, treated.rows)
         found["gain"] = gain.around(each.loc["delivered", "mean"])._asdict()
-        if isinstance(posterior.fit.rates, LooksAhead):
+        if isinstance(fit.rates, LooksAhead):
             found["basis"] = None
         elif request.calendar is None:
             found["basis"] = _INDEPENDENT if request.attempts > 1 else None

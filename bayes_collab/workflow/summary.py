@@ -91,7 +91,7 @@ def _history(week: Week) -> list[str]:
 
 def _verdict(week: Week) -> list[str]:
     verdict, posterior = week.policy.verdict, week.policy.posterior
-    if verdict is None or not len(week.round.plan):
+    if verdict is None or not len(week.round.plan.rows):
         return []
     settings, lines = week.policy.settings(), [repr(verdict)]
     if week.round.is_kept and not verdict.passed:  # a new fit warns by itself
@@ -165,7 +165,7 @@ def _people(week: Week) -> list[str]:
 
 
 def _plan(week: Week) -> list[str]:
-    request, plan, record = week.task.request, week.round.plan, week.round.record
+    request, plan, record = week.task.request, week.round.plan.rows, week.round.record
     if not (users := len(request.users)):
         notify("there is nobody to plan for, so the plan is empty")
         return []
@@ -204,7 +204,7 @@ def _notify_of_past(week: Week, calendar: Calendar) -> None:
 
 
 def _first_attempts(week: Week) -> pd.Series:
-    plan = week.round.plan
+    plan = week.round.plan.rows
     return plan.loc[plan["attempt"] == 1, "arm"].value_counts()
 
 

@@ -58,7 +58,7 @@ class Week:
     def passed(self) -> bool:
         """False only if the plan rests on a fit that failed the gate."""
         verdict = self.policy.verdict
-        return verdict is None or verdict.passed or not len(self.round.plan)
+        return verdict is None or verdict.passed or not len(self.round.plan.rows)
 
 
 @contextmanager
@@ -93,6 +93,8 @@ def run(job: Job, saved: State | None, machines: Machines, clock: Stopwatch) -> 
 
     task = pooled(job, state.programme, task, scorer, kept)
     round_ = kept or new_round(state, task, scorer)
+    for warning in round_.plan.warnings:
+        notify(warning)
     clock.lap("choose")
 
     _save(job, observed, task, round_, is_first=not saved)
@@ -135,7 +137,7 @@ def _save(job: Job, observed: Observed, task: Task, round_: Round, *, is_first: 
         if job.state and (left := remove(drafts(job.out))):
             notify(f"could not remove {left[0]}, a half-written plan that a crash left")
         write_plan(
-            for_dialler(round_.plan, task.limits), job.out, user_header=task.limits.user_header
+            for_dialler(round_.plan.rows, task.limits), job.out, user_header=task.limits.user_header
         )
 
 

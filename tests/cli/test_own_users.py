@@ -12,7 +12,7 @@ import pytest
 
 import bayes_collab as bc
 from bayes_collab.models.registry import MODELS
-from bayes_collab.planning.forecast import forecast
+from bayes_collab.planning.plan import forecast
 from tests.cli.test_machines import COMMAND, DOOMED, alone
 
 pytestmark = pytest.mark.slow

@@ -13,7 +13,7 @@ from bayes_collab.evaluation.programme.callers import Limits, RandomSlots
 from bayes_collab.evaluation.programme.world import SLOTS, World
 from bayes_collab.io.plan_file import write_plan
 from bayes_collab.planning import priced
-from bayes_collab.planning.forecast import forecast
+from bayes_collab.planning.plan import forecast
 from bayes_collab.planning.scores import LookAhead
 from bayes_collab.policies.baselines import ShrunkBeta, Uniform
 from tests.planning.truths import Hidden

@@ -43,10 +43,9 @@ class KnownDays(KnownRates):
 def gain_under(rates, **options):
     policy = ShrunkBeta(ARMS)
     request = policy.request(USERS, **options)
-    plan = policy.plan(request, policy.fit(request))
+    plan = policy.plan(request, policy.fit(request)).rows
     plan["arm"] = np.take(ARMS, TRUTH.argmax(axis=1)[plan["user"]])
-    fit = SimpleNamespace(rates=rates, columns=slice(None), settings=SimpleNamespace(goal="pickup"))
-    return expected_gain(fit, request, plan)
+    return expected_gain(rates, slice(None), "pickup", request, plan)
 
 
 def delivered(first, second):

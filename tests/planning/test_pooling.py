@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from bayes_collab.evaluation.programme.world import SLOTS
-from bayes_collab.planning.forecast import forecast
+from bayes_collab.planning.plan import forecast
 from bayes_collab.planning.pooling import POOLS, borrowed, with_borrowed
 from bayes_collab.policies.baselines import ShrunkBeta
 from tests.planning.test_calendar import WEEK, Informed, dialled
@@ -47,7 +47,7 @@ def pool(policies, limits, pools=POOLS, standing=(None, None)):
 
 def plans(policies, requests, amounts):
     return [
-        policy.plan(with_borrowed(request, own), policy.fit(request))
+        policy.plan(with_borrowed(request, own), policy.fit(request)).frame()
         for policy, request, own in zip(policies, requests, amounts, strict=True)
     ]
 

@@ -8,7 +8,7 @@ import pytest
 from scipy.stats import beta, betabinom, binom, norm
 
 from bayes_collab.models.classes.rates import ClassBelief, ClassDraws
-from bayes_collab.planning.plan import choice_probabilities, make_plan
+from bayes_collab.planning.planner import choice_probabilities, make_plan
 from bayes_collab.planning.request import Request
 from bayes_collab.planning.scores import Scorer, Scores
 from bayes_collab.policies.exploration import (
@@ -99,7 +99,7 @@ def test_an_arm_is_not_settled_by_a_better_one_that_nobody_may_take():
 
 def test_calls_made_for_the_floor_have_the_right_propensities():
     request, scorer = scorer_for([0.6, 0.6 - 2 * SD, 0.2, 0.2], [0.001, SD, SD, SD], users=20_000)
-    plan = make_plan(request, scorer, np.random.default_rng(1))
+    plan = make_plan(request, scorer, np.random.default_rng(1)).rows
     for arm in (0, 1):  # weighted by 1 / propensity, an arm's calls stand for all the users
         weights = (plan["arm"] == arm) / plan["propensity"]
         assert weights.mean() == pytest.approx(1, abs=4 * weights.sem())

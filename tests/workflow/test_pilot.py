@@ -11,7 +11,7 @@ import pytest
 
 import bayes_collab as bc
 from bayes_collab.evaluation.programme.world import SLOTS
-from bayes_collab.planning.forecast import forecast
+from bayes_collab.planning.plan import forecast
 from bayes_collab.storage.state import read_state
 from bayes_collab.workflow.pilot import Pilot
 from tests.storage import programme

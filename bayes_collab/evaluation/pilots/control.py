@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 
 from bayes_collab.data.counts import Counts
 from bayes_collab.data.ids import Id, located, positions
-from bayes_collab.errors import InputError, notify
+from bayes_collab.errors import InputError
 from bayes_collab.evaluation.pilots.design import CONTROL, TREATMENT
 from bayes_collab.history import CallHistory
 from bayes_collab.planning.calendar import Calendar
-from bayes_collab.planning.plan import make_plan
+from bayes_collab.planning.plan import Plan
+from bayes_collab.planning.planner import make_plan
 from bayes_collab.planning.request import Request
 from bayes_collab.planning.rule import dialled_after, pickup_by_attempt
 from bayes_collab.planning.scores import Scorer, Scores
@@ -50,7 +51,7 @@ def control_plan(
     counts: Counts,
     rng: np.random.Generator,
     whole: Request,
-) -> pd.DataFrame:
+) -> Plan:
     """Calls in these slots, in turn and round again, or in random ones if none is given.
 
     Whoever may not take the slot gets another of them or, failing that, a random one. `counts` fill
@@ -75,12 +76,12 @@ def control_plan(
 
     # A limit would push calls out of the slots, so it is checked afterwards instead.
     free = _without_limits(request, whole, is_listed)
-    plan = make_plan(free, Scorer(score, CONTROL, estimates.block, repeats=bool(slots)), rng)
+    plan = make_plan(free, Scorer(score, CONTROL, estimates.block, repeats=bool(slots)), rng).rows
     if slots and len(plan):
         arm = request.arms.get_indexer(plan["arm"])
         _require_room(plan, arm, request, len(request.users) / len(whole.users), is_listed)
-        _account_for(plan[~is_listed[arm]], free, is_listed)
-    return plan
+        return Plan(plan, warnings=_account_for(plan[~is_listed[arm]], free, is_listed))
+    return Plan(plan)
 
 
 def _without_limits(request: Request, whole: Request, is_listed: NDArray[np.bool_]) -> Request:
@@ -138,10 +139,12 @@ def _lines_needed(
     return np.minimum(calls, busy).max(axis=0)
 
 
-def _account_for(elsewhere: pd.DataFrame, request: Request, is_listed: np.ndarray) -> None:
+def _account_for(
+    elsewhere: pd.DataFrame, request: Request, is_listed: np.ndarray
+) -> tuple[str, ...]:
     """Only a person's own allowed slots may take a call out of the control group's."""
     if not len(elsewhere):
-        return
+        return ()
     assert request.allowed is not None  # with nothing closed, every call gets its slot
     rows = located(request.asked, pd.Index(elsewhere["user"]))
     if (is_free := request.allowed[rows][:, is_listed].all(axis=1)).any():
@@ -150,17 +153,16 @@ def _account_for(elsewhere: pd.DataFrame, request: Request, is_listed: np.ndarra
             "Its slots have passed, are closed on that day, or cannot hold its attempts. Add a "
             "slot, give a later --start, or lower --least-gap"
         )
-    notify(
+    return (
         f"{len(elsewhere):,} call(s) of the control group are outside --control-slots, because "
-        f"{elsewhere['user'].nunique():,} user(s) may not be called in those slots"
+        f"{elsewhere['user'].nunique():,} user(s) may not be called in those slots",
     )
 
 
-def both_groups(
-    treated: pd.DataFrame, control: pd.DataFrame, is_control: NDArray[np.bool_]
-) -> pd.DataFrame:
+def both_groups(treated: Plan, control: Plan, is_control: NDArray[np.bool_]) -> Plan:
     """One plan, with a column `group`, whose people stand in the order of `is_control`."""
-    parts, places = (treated, control), (np.flatnonzero(~is_control), np.flatnonzero(is_control))
+    parts = treated.rows, control.rows
+    places = np.flatnonzero(~is_control), np.flatnonzero(is_control)
     sources = [name for part in parts for name in part["source"].cat.categories]
     plan = pd.concat(
         [part.assign(source=part["source"].cat.set_categories(sources)) for part in parts],
@@ -171,5 +173,5 @@ def both_groups(
     ]
     codes = np.repeat(np.arange(2, dtype=np.int8), [len(part) for part in parts])
     plan["group"] = pd.Categorical.from_codes(codes, [TREATMENT, CONTROL])
-    plan.attrs = treated.attrs
-    return plan.take(np.concatenate(person).argsort(kind="stable")).reset_index(drop=True)
+    rows = plan.take(np.concatenate(person).argsort(kind="stable")).reset_index(drop=True)
+    return Plan(rows, treated.posterior_sds, treated.warnings + control.warnings)

@@ -13,6 +13,7 @@ from bayes_collab.data.ids import Id, as_ids
 from bayes_collab.errors import InputError
 from bayes_collab.history import CallHistory
 from bayes_collab.history.users import find
+from bayes_collab.planning.plan import Plan
 from bayes_collab.planning.request import Request
 from bayes_collab.planning.scores import Scorer, Scores
 from bayes_collab.policies.features import FeatureLog, Features, as_features
@@ -81,12 +82,12 @@ class RealBandit(SavablePolicy):
             self._record(users[kept], batch[kept])
             self._state.columns = columns
 
-    def plan(self, request: Request, scorer: Scorer) -> pd.DataFrame:
+    def plan(self, request: Request, scorer: Scorer) -> Plan:
         """`source` says whether a pull was "forced" or follows the "estimate".
 
         `propensity` counts both ways in which the arm could have been chosen.
         """
-        plan = super().plan(request, scorer)
+        plan = super().plan(request, scorer).rows
         person = (plan["attempt"].to_numpy() == 1).cumsum() - 1  # a calendar's rows vary in number
         is_forced = self._draw_forced(plan, request, person)
         plan["source"] = pd.Categorical.from_codes(is_forced.view(np.int8), ["estimate", "forced"])
@@ -96,7 +97,7 @@ class RealBandit(SavablePolicy):
                 request.users[person[rows]],
                 request.arms.get_indexer(plan["arm"].iloc[rows]),
             )
-        return plan
+        return Plan(plan)
 
     def coefficients(self) -> pd.DataFrame:
         """The arms x features estimate that the next choice would use. It changes nothing."""
