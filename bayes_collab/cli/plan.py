@@ -172,12 +172,12 @@ def plan(
 
     clock = weekly.Stopwatch()
     machines = Machines(_process_group({name: options.pop(name) for name in _GROUP_OPTIONS}))
-    if options["pool"] and not (machines.group and machines.group.own_users):
+    if options["pool"] and not machines.group:
         raise InputError("--pool needs --own-users, on several machines")
     listed = None if arms is None else split([arms])
     names = None if covariates is None else _covariates(covariates)
     flags = fitting if exploration is None else fitting | {"exploration": exploration}
-    with machines.joined(), weekly.opened(options["state"], writing=machines.leads) as saved:
+    with machines.joined(), weekly.opened(options["state"]) as saved:
         rounds = saved.programme.rounds if saved else []
         latest = rounds[-1] if rounds else {}
         if options["out"] is None:
@@ -193,7 +193,9 @@ def plan(
         kind = saved.policy.kind if saved else kind or "thompson"
         if POLICIES[kind].samples:
             settings = _sampling_settings(flags, saved.policy.settings() if saved else {})
-            settings["progress"] = machines.leads and shows_bars()
+            settings["progress"] = shows_bars()
+            if machines.group:
+                settings["peers"] = machines.group.peers
         else:
             if names and (options["control"] or latest.get("pilot")):  # only the groups use them
                 options["by"], names = list(dict.fromkeys([*options["by"], *names])), None
@@ -215,12 +217,10 @@ def plan(
             options["out"],
             [options["user_header"], *(each.get("user_header") for each in rounds)],
             [*options["carry"], *(name for each in rounds for name in each.get("carried", []))],
-            options["state"] if machines.leads and not saved else None,
+            options["state"] if not saved else None,
         )
         clock.lap("load")
         week = weekly.run(job, saved, machines, clock)
-    if week is None:
-        return Result("The fit is done. Process 0 writes the plan.", {})
     with having("The plan was written"):
         return Result(summary(week), facts(week), status=0 if week.passed else GATE_FAILED)
 
@@ -233,8 +233,15 @@ def _covariates(text: str) -> dict[str, bool]:
 def _process_group(given: Keywords) -> "ProcessGroup | None":
     if all(value is None or value is False for value in given.values()):
         return None
-    if None in (given["coordinator"], given["processes"], given["process_id"]):
-        raise InputError("several machines need all of --coordinator, --processes and --process-id")
+    if not given.pop("own_users") or None in (
+        given["coordinator"],
+        given["processes"],
+        given["process_id"],
+    ):
+        raise InputError(
+            "several machines need all of --own-users, --coordinator, --processes and "
+            "--process-id. Give each the logs and state of its own users"
+        )
     from bayes_collab.samplers.joining import ProcessGroup
 
     return ProcessGroup(**given)

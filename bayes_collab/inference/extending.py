@@ -8,15 +8,15 @@ import numpy as np
 
 from bayes_collab.errors import InputError, require_whole
 from bayes_collab.inference.convergence import change_moves
-from bayes_collab.inference.everyone.peaks import Peaks
+from bayes_collab.inference.many_users.anchoring import AnchoredPosterior
 from bayes_collab.inference.monitoring import Monitor, cells_named
 from bayes_collab.inference.posterior.fit import Fit
+from bayes_collab.inference.route import Route
 from bayes_collab.inference.verdict import Verdict
 from bayes_collab.models.blocks import Layout
 from bayes_collab.models.draws import Draws
 from bayes_collab.models.sites import Position
 from bayes_collab.models.target import Cells, Target
-from bayes_collab.samplers import machines
 from bayes_collab.samplers.runner import Run
 
 
@@ -66,12 +66,13 @@ def extended(
 def _posterior(fit: Fit, cells: Cells) -> tuple[Target, Layout, int]:
     """The target that the fit sampled, its layout, and the number of calls in it."""
     settings, observations, anchor = fit.settings, fit.observations, fit.draws.anchor
-    if anchor and (size := settings.sample_size(observations)):
-        peaks = Peaks(settings.model, observations, size, lambda _: cells)
-        anchored = peaks.target(anchor, peaks.everyone.at(anchor), fit.draws.power)
-        return anchored, peaks.layout, peaks.calls
-    fitted = settings.fitted_users(observations)
-    layout = Layout.of(len(fitted.users), machines.count())
+    route = Route.of(settings, observations)
+    if anchor and route.kind == "anchored":
+        posterior = AnchoredPosterior(settings.model, observations, route, lambda _: cells)
+        anchored = posterior.target(anchor, posterior.full_data.at(anchor), fit.draws.power)
+        return anchored, posterior.layout, posterior.calls
+    fitted = route.fitted(observations)
+    layout = Layout.of(len(fitted.users))
     target = settings.model.target(observations, fitted.users, layout, cells)
     return target, layout, int(fitted.trials.sum())
 

@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from math import ceil
 from typing import Any
 
 import numpy as np
@@ -18,14 +17,15 @@ from bayes_collab.data.observations import Observations
 from bayes_collab.data.ordered import OrderedCalls
 from bayes_collab.errors import InputError
 from bayes_collab.inference.convergence import sample_until_passed
-from bayes_collab.inference.everyone.peaks import Peaks
-from bayes_collab.inference.everyone.pooling import joined_rows, on_common_scales
-from bayes_collab.inference.everyone.sampling import sample_everyone
 from bayes_collab.inference.gate import Gate
+from bayes_collab.inference.many_users.anchoring import AnchoredPosterior
+from bayes_collab.inference.many_users.pooling import joined_rows, on_common_scales
+from bayes_collab.inference.many_users.sampling import sample_anchored
 from bayes_collab.inference.monitoring import Monitor, monitored_cells
 from bayes_collab.inference.posterior.fit import Fit, seeded
 from bayes_collab.inference.posterior.queries import Posterior
-from bayes_collab.inference.settings import FitSettings, sampled_rows
+from bayes_collab.inference.route import Route
+from bayes_collab.inference.settings import FitSettings
 from bayes_collab.inference.verdict import Verdict
 from bayes_collab.models.blocks import Layout
 from bayes_collab.models.default import chosen_model
@@ -34,14 +34,15 @@ from bayes_collab.models.regression.target import RegressionTarget, Sums
 from bayes_collab.models.sites import Position
 from bayes_collab.models.tracing import NumPyroModel, unconstrain
 from bayes_collab.progress import shown
-from bayes_collab.samplers import exchange, machines
 from bayes_collab.samplers.chain import WarmStart
+from bayes_collab.samplers.peers import ALONE, Peers
 from bayes_collab.samplers.protocol import Sampler
 from bayes_collab.samplers.runner import Run
 
 NO_DATA = "There are no observations yet, so the prior was sampled directly."
 
 StartingValues = Mapping[str, ArrayLike] | Sequence[Mapping[str, ArrayLike]]
+_Outcome = tuple[Fit, Verdict, WarmStart | None]
 
 
 def fit(
@@ -80,11 +81,6 @@ def fit(
     Returns:
         The posterior, with the gate's `verdict`. If the gate fails, this warns and still returns
         it, unless the gate's `on_fail` is "raise".
-
-    Example:
-        >>> log = pd.DataFrame({"user": [1, 1, 2], "arm": ["am", "pm", "am"], "reward": [1, 0, 1]})
-        >>> fit(log).mean().shape  # doctest: +SKIP
-        (2, 2)
     """
     rng, settings = seeded(seed), FitSettings.of(model, sampler, gate, goal, max_users)
     counts = Counts.of(log)
@@ -117,22 +113,24 @@ def fit_counts(
     ordered: OrderedCalls | None = None,
     had_retries: bool = False,
     is_calendar: bool = False,
+    peers: Peers = ALONE,
     **options: Any,
 ) -> tuple[Posterior, WarmStart | None]:
     """Pick the model, and fit it. `had_retries` and `is_calendar` are as in `chosen_model`."""
     observations = replace(Observations.of(counts, settings.goal, covariates), ordered=ordered)
-    summed = exchange.summed if exchange.OWN_USERS.is_set() else np.asarray
-    if exchange.OWN_USERS.is_set():
-        observations = on_common_scales(observations)
+    if peers.count > 1:
+        observations = on_common_scales(observations, peers)
     model, reason, has_retries = chosen_model(
         settings.model,
         observations,
         had_retries=had_retries,
         is_calendar=is_calendar,
-        summed=summed,
+        summed=peers.summed,
     )
     chosen = replace(settings, model=model)
-    posterior, ended = fit_observations(chosen, model.prepared(observations), rng, **options)
+    posterior, ended = fit_observations(
+        chosen, model.prepared(observations), rng, peers=peers, **options
+    )
     why = () if reason is None else (f"The default model is {type(model).__name__}, as {reason}.",)
     verdict = replace(posterior.verdict, notes=(*posterior.verdict.notes, *why))
     fitted = replace(posterior.fit, asked=settings.model, has_retries=has_retries)
@@ -146,6 +144,7 @@ def fit_observations(
     *,
     warm: WarmStart | None = None,
     init: StartingValues | None = None,
+    peers: Peers = ALONE,
     progress: bool = False,
 ) -> tuple[Posterior, WarmStart | None]:
     """A posterior, whether or not it passed the gate, and where the next chains should start."""
@@ -153,73 +152,91 @@ def fit_observations(
     if not observations.trials.any():
         fitted, ended = Fit.of_prior(settings, observations, rng), None
         verdict = Verdict(passed=True, reasons=(NO_DATA,))
-    elif settings.model.reads_order:
-        (fitted, verdict), ended = _fit_in_order(settings, observations, rng, init, progress), None
-    elif size := settings.sample_size(observations):
-        with shown() if progress else nullcontext():
-            fitted, verdict, ended = _fit_everyone(
-                settings, observations, size, rng, warm, init, progress
-            )
     else:
-        fitted, verdict, ended = _fit_exactly(settings, observations, rng, warm, init, progress)
+        route = Route.of(settings, observations, peers)
+        if settings.model.reads_order:  # machines that fit one sample need the same seed
+            rng = np.random.default_rng(peers.agreed(rng.integers(2**63, size=1)))
+        chains = _Chains(settings, rng, warm, init, progress)
+        if route.kind == "anchored":
+            with shown() if progress else nullcontext():
+                fitted, verdict, ended = chains.anchored(observations, route)
+        elif peers.count > 1:
+            fitted, verdict, ended = chains.pooled(observations, route)
+        else:
+            fitted, verdict, ended = chains.exact(observations, route.fitted(observations))
     notes = (*verdict.notes, *settings.model.notes(observations))
     return Posterior(fitted, replace(verdict, notes=notes)), ended
 
 
-def _fit_exactly(
-    settings: FitSettings,
-    observations: Observations,
-    rng: np.random.Generator,
-    warm: WarmStart | None,
-    init: StartingValues | None,
-    progress: bool,
-) -> tuple[Fit, Verdict, WarmStart | None]:
-    """On everyone, or on a random sample of whole users."""
-    fitted = settings.fitted_users(observations)
-    layout = Layout.of(len(fitted.users), machines.count())
-    cells = monitored_cells(fitted.trials.shape, rng)
-    target = settings.model.target(observations, fitted.users, layout, cells)
-    starts = [] if init is None else _starts(init, settings, observations, fitted.users)
-    calls = int(fitted.trials.sum())
-    run = Run(
-        settings.sampler,
-        target,
-        layout,
-        rng,
-        calls=calls,
-        warm=warm,
-        starts=starts,
-        progress=progress,
-    )
-    monitor = Monitor.of(settings, fitted.arms, cells)
-    draws, verdict, ended = _sample(run, settings, monitor)
-    verdict = _noting_sample(verdict, len(fitted.users), len(observations.users))
-    return Fit(settings, observations, draws, monitor.quantities(draws)), verdict, ended
+@dataclass(frozen=True)
+class _Chains:
+    """How the chains start, and the ways to run them."""
 
+    settings: FitSettings
+    rng: np.random.Generator
+    warm: WarmStart | None
+    init: StartingValues | None
+    progress: bool
 
-@machines.sharing_out_chains()
-def _fit_in_order(
-    settings: FitSettings,
-    observations: Observations,
-    rng: np.random.Generator,
-    init: StartingValues | None,
-    progress: bool,
-) -> tuple[Fit, Verdict]:
-    """Machines with users of their own pool a sample of them, and all fit that."""
-    rng = np.random.default_rng(exchange.agreed(rng.integers(2**63, size=1)))
-    if not exchange.OWN_USERS.is_set():
-        return _fit_exactly(settings, observations, rng, None, init, progress)[:2]
-    own = len(observations.users)
-    users, calls = exchange.summed(np.array([own, len(observations.ordered or ())]))
-    share = settings.max_users / users if settings.max_users else settings.model.most_calls / calls
-    pooled = joined_rows(replace(observations, timing=None), sampled_rows(own, ceil(share * own)))
-    whole = replace(settings, max_users=len(pooled.users))
-    fitted, verdict, _ = _fit_exactly(
-        whole, settings.model.prepared(pooled), rng, None, init, progress
-    )
-    observations = replace(observations, timing=fitted.observations.timing)
-    fitted = Fit(settings, observations, fitted.draws._replace(users=int(users)), fitted.monitored)
-    return fitted, _noting_sample(verdict, len(pooled.users), users)
+    def exact(self, observations: Observations, fitted: Counts, peers: Peers = ALONE) -> _Outcome:
+        """On the users of `fitted`, who are everyone or a random sample."""
+        settings, layout = self.settings, Layout.of(len(fitted.users))
+        cells = monitored_cells(fitted.trials.shape, self.rng)
+        target = settings.model.target(observations, fitted.users, layout, cells)
+        run = Run(
+            settings.sampler,
+            target,
+            layout,
+            self.rng,
+            calls=int(fitted.trials.sum()),
+            warm=None if target.has_one_mode else self.warm,
+            starts=self._starts(observations, fitted.users),
+            peers=peers,
+            progress=self.progress,
+        )
+        monitor = Monitor.of(settings, fitted.arms, cells)
+        draws, verdict, ended = _sample(run, settings, monitor)
+        verdict = _noting_sample(verdict, len(fitted.users), len(observations.users))
+        fit = Fit(settings, observations, draws, monitor.quantities(draws))
+        return fit, verdict, None if target.has_one_mode else ended
+
+    def pooled(self, own: Observations, route: Route) -> _Outcome:
+        """The machines put their samples together, and all fit that."""
+        peers, rows = route.peers, route.rows(len(own.users))
+        users = int(peers.summed(np.array(len(own.users))))
+        pooled = self.settings.model.prepared(joined_rows(replace(own, timing=None), rows, peers))
+        fit, verdict, ended = self.exact(pooled, pooled.table, peers)
+        own, draws = replace(own, timing=pooled.timing), fit.draws._replace(users=users)
+        verdict = _noting_sample(verdict, len(pooled.users), users)
+        return replace(fit, observations=own, draws=draws), verdict, ended
+
+    def anchored(self, observations: Observations, route: Route) -> _Outcome:
+        settings, pick_cells = self.settings, partial(monitored_cells, rng=self.rng)
+        posterior = AnchoredPosterior(settings.model, observations, route, pick_cells)
+        monitor = Monitor.of(settings, observations.table.arms, posterior.cells)
+        draws, verdict, ended = sample_anchored(
+            posterior,
+            settings.sampler,
+            monitor,
+            self.rng,
+            warm=self.warm,
+            starts=self._starts(observations, posterior.users),
+            progress=self.progress,
+        )
+        return Fit(settings, observations, draws, monitor.quantities(draws)), verdict, ended
+
+    def _starts(self, observations: Observations, users: pd.Index) -> list[Position]:
+        if self.init is None:
+            return []
+        settings, chains = self.settings, self.settings.sampler.chains
+        each = [self.init] * chains if isinstance(self.init, Mapping) else self.init
+        is_listed = isinstance(each, Sequence) and all(isinstance(x, Mapping) for x in each)
+        if not is_listed or len(each) != chains:
+            raise InputError(
+                f"init must be a dict of values by site, or a list of {chains} such dicts"
+            )
+        model, inputs = settings.model_for(observations), settings.model.inputs(observations, users)
+        return [unconstrain(model, inputs, values) for values in each]
 
 
 def _noting_sample(verdict: Verdict, fitted: int, users: int) -> Verdict:
@@ -230,24 +247,6 @@ def _noting_sample(verdict: Verdict, fitted: int, users: int) -> Verdict:
     return replace(verdict, notes=(note, *verdict.notes)) if fitted < users else verdict
 
 
-def _fit_everyone(
-    settings: FitSettings,
-    observations: Observations,
-    size: int,
-    rng: np.random.Generator,
-    warm: WarmStart | None,
-    init: StartingValues | None,
-    progress: bool,
-) -> tuple[Fit, Verdict, WarmStart | None]:
-    peaks = Peaks(settings.model, observations, size, partial(monitored_cells, rng=rng))
-    monitor = Monitor.of(settings, observations.table.arms, peaks.cells)
-    starts = [] if init is None else _starts(init, settings, observations, peaks.users)
-    draws, verdict, ended = sample_everyone(
-        peaks, settings.sampler, monitor, rng, warm=warm, starts=starts, progress=progress
-    )
-    return Fit(settings, observations, draws, monitor.quantities(draws)), verdict, ended
-
-
 def fit_regression(
     settings: FitSettings,
     sums: Sums,
@@ -256,7 +255,7 @@ def fit_regression(
     *,
     warm: WarmStart | None = None,
 ) -> tuple[Draws, Verdict, WarmStart | None]:
-    """The same for a LowRankRegression, which has features in place of users."""
+    """A fit of a LowRankRegression, which has features in place of users."""
     cells = monitored_cells(sums.moment.shape, rng)
     target = RegressionTarget.of_sums(settings.model, sums, cells)
     run = Run(settings.sampler, target, Layout.of(0), rng, calls=int(sums.pulls), warm=warm)
@@ -270,15 +269,3 @@ def _sample(
     """After a failure the next chains start afresh, unless these were close and only too short."""
     draws, verdict = sample_until_passed(run, settings.sampler.draws, monitor)
     return draws, verdict, run.warm_start() if verdict.passed or run.has_particles else None
-
-
-def _starts(
-    init: StartingValues, settings: FitSettings, observations: Observations, users: pd.Index
-) -> list[Position]:
-    chains = settings.sampler.chains
-    each = [init] * chains if isinstance(init, Mapping) else init
-    is_listed = isinstance(each, Sequence) and all(isinstance(x, Mapping) for x in each)
-    if not is_listed or len(each) != chains:
-        raise InputError(f"init must be a dict of values by site, or a list of {chains} such dicts")
-    model, inputs = settings.model_for(observations), settings.model.inputs(observations, users)
-    return [unconstrain(model, inputs, values) for values in each]

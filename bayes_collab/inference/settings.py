@@ -6,32 +6,19 @@ from dataclasses import dataclass, fields
 from difflib import get_close_matches
 from typing import Any, Self
 
-import jax
-import numpy as np
 import pandas as pd
 
 from bayes_collab.config import as_argument, as_json
-from bayes_collab.data.counts import Counts
 from bayes_collab.data.observations import GOALS, Observations, outcome_count
 from bayes_collab.errors import InputError, require_one_of, require_whole
 from bayes_collab.inference.gate import Gate
-from bayes_collab.models.blocks import Layout
-from bayes_collab.models.classes.model import in_rows
 from bayes_collab.models.protocol import Model, as_model
 from bayes_collab.models.registry import MODELS, default_model
-from bayes_collab.models.tracing import trace_at
-from bayes_collab.samplers import exchange
 from bayes_collab.samplers.kernels.gibbs import Gibbs
 from bayes_collab.samplers.kernels.nuts import NUTS
 from bayes_collab.samplers.protocol import Sampler
 from bayes_collab.samplers.registry import SAMPLERS
 
-# A sample stands in for everyone only if it has several users for each shared value.
-_LEAST_SAMPLE, _LARGEST_SAMPLE, _USERS_A_VALUE = 2048, 16_384, 8
-_CANNOT_SPLIT = (
-    "processes with users of their own need --max-users all, and a model whose users sum out, "
-    "with at most 2,048 shared values. Otherwise give them all the same logs"
-)
 SECTIONS = ("model", "sampler", "gate")
 _REGISTRIES = {"model": MODELS, "sampler": SAMPLERS}
 
@@ -108,49 +95,6 @@ class FitSettings:
                 f"{self.model.description} takes no covariates. A function of your own needs an "
                 "argument `covariates=None`"
             )
-
-    def sample_size(self, observations: Observations) -> int | None:
-        """How many users stand in for everyone while sampling, or None if a sampler reads all."""
-        size = self._needed_sample(observations)
-        if exchange.OWN_USERS.is_set():
-            if exchange.summed(np.array(size > _LARGEST_SAMPLE)):
-                raise InputError(_CANNOT_SPLIT)
-            return size
-        return size if size <= min(_LARGEST_SAMPLE, len(observations.users) / 2) else None
-
-    def fitted_users(self, observations: Observations) -> Counts:
-        """The rows that the shared sites are fitted on."""
-        table, most = observations.table, self.max_users
-        if _LARGEST_SAMPLE < self._needed_sample(observations) < np.inf:
-            most = _LARGEST_SAMPLE
-        if most is None and len(observations.ordered or ()) > self.model.most_calls:
-            most = max(
-                1, int(len(table.users) * self.model.most_calls / len(observations.ordered or ()))
-            )
-        if most is None or len(table.users) <= most or not self.model.sums_out_users:
-            return table
-        return in_rows(observations, sampled_rows(len(table.users), most)).table
-
-    def _needed_sample(self, observations: Observations) -> Any:
-        """Infinite where no sample is to stand in for everyone."""
-        is_few = len(observations.users) <= self.model.most_exact_users
-        is_few &= not exchange.OWN_USERS.is_set()
-        if is_few or self.max_users is not None:
-            return np.inf
-        if (summed := self.model.summed_out(observations)) is None:
-            return np.inf
-        model = summed.for_observations(observations)
-        inputs = model.inputs(observations, observations.users[:1])
-        sites = jax.eval_shape(lambda: trace_at(model, inputs, {}).position().shared)
-        values = sum(site.size for site in sites.values())
-        layout = Layout.of(max(_LEAST_SAMPLE, _USERS_A_VALUE * values))
-        return layout.blocks * layout.size
-
-
-def sampled_rows(users: int, most: int) -> np.ndarray:
-    """A row keeps its ticket from round to round, so the sample changes only as users join."""
-    tickets = np.random.default_rng(0).random(users)
-    return np.sort(np.argpartition(tickets, most)[:most]) if most < users else np.arange(users)
 
 
 def to_table(section: str, value: Any) -> Table:

@@ -14,14 +14,13 @@ class Layout(NamedTuple):
     size: int
 
     @classmethod
-    def of(cls, users: int, shards: int = 1) -> "Layout":
-        """The number of blocks is a multiple of `shards`."""
-        each = max(1, -(-users // shards))
+    def of(cls, users: int) -> "Layout":
+        each = max(1, users)
         size = min(BLOCK_USERS, max(_SMALLEST_BLOCK, 1 << (each - 1).bit_length()))
         needed = -(-each // size)
         # 1, 2, 3, 4, 6, 8, 12, ...: at most a third is padding.
         unit = 1 << max(0, (needed - 1).bit_length() - 2)
-        return cls(users, shards * unit * -(-needed // unit), size)
+        return cls(users, unit * -(-needed // unit), size)
 
     def split(self, rows: np.ndarray, fill: float = 0) -> np.ndarray:
         """Users x ... to blocks x size x ... Users are dealt out in turn, so blocks are alike."""

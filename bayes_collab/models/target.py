@@ -59,15 +59,13 @@ class Target(Generic[ModelT]):
     """A model's posterior in unconstrained space. Most kernels need only `log_density`.
 
     It is a pytree, so one compiled sampler serves every data set of the same padded shape.
-    Fields named `local`, here and in samplers' states, have blocks as their first axis, and are
-    what several machines split between them.
+    Fields named `local`, here and in samplers' states, have blocks as their first axis.
     """
 
     local: Blocks
     cell_arms: Int[Array, " cells"]
     power: Scalar  # an exponent for the likelihood, below 1 only early in warm-up
     model: ModelT = field(metadata={"static": True})
-    axis: str | None = field(default=None, metadata={"static": True})  # over the machines
 
     # Of a step that `curvature` suggests, the share that is safe with no rejection to guard it.
     safe_share: ClassVar[float] = 1.0
@@ -99,7 +97,7 @@ class Target(Generic[ModelT]):
         cell_arms: PyTree,
         **more: PyTree,
     ) -> Self:
-        """The arrays stay NumPy's until the runner places them on the machines."""
+        """The arrays stay NumPy's until the runner places them on the device."""
         numbers: PyTree = np.arange(len(present), dtype=np.int32)
         zeros = np.zeros(len(present), np.float32)
         blocks = Blocks(Block(inputs, present), numbers, zeros, cell_rows.astype(np.int32))  # type: ignore[arg-type]
@@ -123,7 +121,7 @@ class Target(Generic[ModelT]):
 
     @property
     def capacity(self) -> int:
-        """The users on this machine, with padding."""
+        """The users, with padding."""
         return self.local.data.present.size
 
     @property
@@ -141,8 +139,7 @@ class Target(Generic[ModelT]):
     ) -> tuple[PyTree, PyTree]:
         """Run `visit(key, block, carried_block) -> (result, statistic)` on every block.
 
-        Returns the results by block, and the statistics summed over all blocks on all machines.
-        A block's key depends on its number, not on its machine.
+        Returns the results by block, and the statistics summed over all blocks.
         """
 
         def one(block: Block, number: Array, carried: PyTree) -> tuple[PyTree, PyTree]:
@@ -151,13 +148,9 @@ class Target(Generic[ModelT]):
         parts = (self.local.data, self.local.number, carried)
         if len(self.local.number) == 1:  # spares the loop's copies
             result, statistic = one(*take_block(parts, 0))
-            return jax.tree.map(lambda leaf: leaf[None], result), self.total(statistic)
+            return jax.tree.map(lambda leaf: leaf[None], result), statistic
         results, statistics = jax.lax.map(lambda part: one(*part), parts)
-        return results, self.total(jax.tree.map(lambda leaf: leaf.sum(axis=0), statistics))
-
-    def total(self, statistic: PyTree) -> PyTree:
-        """Summed over machines."""
-        return statistic if self.axis is None else jax.lax.psum(statistic, self.axis)
+        return results, jax.tree.map(lambda leaf: leaf.sum(axis=0), statistics)
 
     def log_prior(self, shared: Sites) -> Scalar:
         return self._shared_trace(shared).log_prior()

@@ -32,6 +32,7 @@ from bayes_collab.policies.thompson_snapshot import (
 )
 from bayes_collab.progress import shown
 from bayes_collab.samplers.chain import WarmStart
+from bayes_collab.samplers.peers import ALONE
 from bayes_collab.samplers.protocol import Sampler
 
 _DRAWN_CELLS = 2**22  # draws x users x arms over a whole plan, within the bounds below
@@ -76,7 +77,7 @@ class ThompsonSampling(SavablePolicy):
         self._fitting = FitSettings.of(model, sampler, gate, goal, max_users)
         self._fitting.lined_up(self.counts.arms)
         self._exploration = checked_exploration(exploration)
-        self._progress = progress
+        self._progress, self._peers = progress, ALONE
         self._warm: WarmStart | None = None
         self._fitted = self.counts.users, self.counts.arms  # the rows and columns of the chains
         self._posterior: Posterior | Callable[[], Posterior | None] | None = None
@@ -129,6 +130,7 @@ class ThompsonSampling(SavablePolicy):
     def reconfigure(self, **settings: Any) -> None:
         """A new model or goal starts the chains afresh."""
         given = self.settings() | settings
+        self._peers = given.pop("peers", self._peers)
         progress, exploration = given.pop("progress", self._progress), given.pop("exploration")
         exploration, fitting = checked_exploration(exploration), FitSettings.of(**given)
         fitting.lined_up(self.counts.arms)
@@ -185,6 +187,7 @@ class ThompsonSampling(SavablePolicy):
             had_retries=self._had_retries,
             is_calendar=request.calendar is not None,
             warm=self._warm,
+            peers=self._peers,
             progress=self._progress,
         )
         self._posterior, self._fitted = posterior, (self.counts.users, self.counts.arms)

@@ -5,12 +5,11 @@ from dataclasses import dataclass, field, replace
 
 import jax
 import numpy as np
-from jaxtyping import Array, PyTree
+from jaxtyping import PyTree
 
 from bayes_collab.models.blocks import Layout
 from bayes_collab.models.sites import Arrays, Position
 from bayes_collab.models.target import Target
-from bayes_collab.samplers import machines
 from bayes_collab.samplers.jumps import Density, Jumps
 from bayes_collab.samplers.particles import Particles
 from bayes_collab.samplers.programs import Chunk, Programs, compiled_density
@@ -77,27 +76,25 @@ class Chain:
 
     def move_to(self, start: Position) -> None:
         """`start` is not in blocks. A site or a later user that it lacks stays where it is."""
-        shared, local = machines.fetched(self.state.position)
+        shared, local = jax.device_get(self.state.position)
         for name, values in start.shared.items():
             shared[name] = values.astype(shared[name].dtype)
         for name, values in start.local.items():
             rows = self._layout.merge(local[name]).copy()
             rows[: len(values)] = values
             local[name] = self._layout.split(rows)
-        self.state = self.state._replace(position=machines.placed(Position(shared, local)))
+        self.state = self.state._replace(position=jax.device_put(Position(shared, local)))
 
     def branch(self, starts: list[Position]) -> None:
         """Share the draws between lineages from these points, which have only shared sites."""
-        self._lineages = [_Lineage(machines.placed(start)) for start in starts]
+        self._lineages = [_Lineage(jax.device_put(start)) for start in starts]
 
     def density(self) -> Density:
         """Of a model with only shared sites."""
         target, program = self._target, compiled_density(self._target, self.state.position)
 
         def density(shared: Arrays) -> tuple[float, Arrays]:
-            value, gradient = machines.fetched(
-                program(target, machines.placed(Position(shared, {})))
-            )
+            value, gradient = jax.device_get(program(target, jax.device_put(Position(shared, {}))))
             return float(value), gradient.shared
 
         return density
@@ -108,7 +105,7 @@ class Chain:
             # Any run of windows is spread evenly over the lineages.
             self._resume(self._lineages[int(index * _GOLDEN_RATIO % 1 * len(self._lineages))])
             if window.retunes:
-                target = replace(self._target, power=machines.placed(np.float32(window.power)))
+                target = replace(self._target, power=np.float32(window.power))
                 self.state, baselines = self._programs.retune(target, self.state)
                 self._target = target.with_baselines(baselines)
             for size in self._sizes(window.draws):
@@ -122,7 +119,7 @@ class Chain:
             self._resume(lineage)
             for size in self._sizes(share):
                 self._retune_if_due()
-                self._keep(machines.fetched(self._advance(size, 0)), size, lineage)
+                self._keep(jax.device_get(self._advance(size, 0)), size, lineage)
                 tick(size)
             if lineage.end is not None:
                 lineage.end = self.state.position
@@ -130,7 +127,7 @@ class Chain:
     def discard(self) -> None:
         self._lineages, self._kept = [_Lineage(each.end) for each in self._lineages], []
         self._drawn, self._retuned, self.stride = 0, 0, 1
-        self.moments = machines.placed(
+        self.moments = jax.device_put(
             jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), self.moments)
         )
 
@@ -151,10 +148,10 @@ class Chain:
 
     def _advance(self, draws: int, rate: float) -> Chunk:
         if self.jumps is not None:
-            shared = self.jumps.attempt(machines.fetched(self.state.position.shared), self._rng)
+            shared = self.jumps.attempt(jax.device_get(self.state.position.shared), self._rng)
             self.move_to(Position(shared, {}))
         seeds = self._seed(self._programs.chunk, 2)
-        settings = machines.placed((np.int32(draws), np.float32(rate)))
+        settings = np.int32(draws), np.float32(rate)
         self.state, self.moments, chunk = jax.block_until_ready(
             self._programs.advance(self._target, seeds, self.state, self.moments, *settings)
         )
@@ -174,8 +171,8 @@ class Chain:
         chunk = min(self._programs.chunk, _DRAWS_A_JUMP) if self.jumps else self._programs.chunk
         return [min(chunk, draws - done) for done in range(0, draws, chunk)]
 
-    def _seed(self, *shape: int) -> Array:
-        return machines.placed(self._rng.integers(2**32, size=(*shape, 2), dtype=np.uint32))
+    def _seed(self, *shape: int) -> np.ndarray:
+        return self._rng.integers(2**32, size=(*shape, 2), dtype=np.uint32)
 
 
 def stacked(trees: list[PyTree]) -> PyTree:

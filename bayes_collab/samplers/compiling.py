@@ -12,7 +12,6 @@ from jaxtyping import PyTree
 from tqdm import tqdm
 
 from bayes_collab.models.tracing import model_edits
-from bayes_collab.samplers import machines
 from bayes_collab.samplers.disk_cache import disk_cache
 
 _KEPT = 24
@@ -23,11 +22,11 @@ _OPTIONS: dict[str, Any] = {
     "xla_backend_optimization_level": 1,  # higher levels only take longer
 }
 # The older emitters take about half as long, but their gathers and logarithms are slow.
-_BRIEF_OPTIONS = _OPTIONS | {"xla_cpu_use_fusion_emitters": False}
+_QUICK_OPTIONS = _OPTIONS | {"xla_cpu_use_fusion_emitters": False}
 _compiled: OrderedDict[Hashable, list[Compiled]] = OrderedDict()
 
 
-class Brief(NamedTuple):
+class QuickCompile(NamedTuple):
     """A program that runs for less time than it takes to compile."""
 
     program: Lowered
@@ -36,7 +35,7 @@ class Brief(NamedTuple):
 def compiled(
     name: Hashable,
     arguments: PyTree,
-    trace: Callable[[], Iterable[Lowered | Brief]],
+    trace: Callable[[], Iterable[Lowered | QuickCompile]],
     *,
     progress: bool = False,
 ) -> list[Compiled]:
@@ -68,13 +67,15 @@ def highest_precision() -> AbstractContextManager[None]:
 
 
 def lowered(function: Callable[..., PyTree], *arguments: PyTree) -> Lowered:
-    return jax.jit(machines.sharded(function, arguments)).lower(*machines.described(arguments))
+    # Without weak types, which the arguments of later calls may not share.
+    shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), arguments)
+    return jax.jit(function).lower(*shapes)
 
 
-def _compile(program: Lowered | Brief) -> Compiled:
-    if isinstance(program, Brief):
+def _compile(program: Lowered | QuickCompile) -> Compiled:
+    if isinstance(program, QuickCompile):
         # Newer versions of XLA have no choice of emitters, and refuse the option.
         with suppress(jax.errors.JaxRuntimeError):
-            return program.program.compile({**_BRIEF_OPTIONS})
+            return program.program.compile({**_QUICK_OPTIONS})
         program = program.program
     return program.compile({**_OPTIONS})

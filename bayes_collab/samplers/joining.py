@@ -1,23 +1,19 @@
 """Joining other machines before a fit, listening only where told to."""
 
-import hashlib
 import inspect
 import ipaddress
 import socket
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
 import jax
-import numpy as np
-from jax.experimental import multihost_utils
 
 from bayes_collab.errors import InputError, require_whole
-from bayes_collab.samplers import exchange
+from bayes_collab.samplers.peers import Peers
 
 _MOST_PROCESSES = 1024
 _HEARTBEAT_SECONDS = 30
-_FAREWELL_SECONDS = 24 * 3600  # the others wait while process 0 plans and writes
+_FAREWELL_SECONDS = 24 * 3600  # those that finish first wait while the rest plan and write
 
 
 @dataclass(frozen=True)
@@ -28,7 +24,6 @@ class ProcessGroup:
     processes: int
     process_id: int
     listen: str | None = None
-    own_users: bool = False  # whether each process has its own users, logs, state and plan
 
     def __post_init__(self) -> None:
         require_whole("--processes", self.processes, 2, _MOST_PROCESSES)
@@ -42,11 +37,13 @@ class ProcessGroup:
             if address.is_unspecified:
                 raise InputError(f"{address} would listen everywhere. Give one machine's address")
 
+    @property
+    def peers(self) -> Peers:
+        return Peers(self.processes, self.process_id)
+
     def join(self) -> None:
         """Waits for the others. It must come before any other use of JAX."""
         self._require_own_address()
-        if self.own_users:
-            exchange.OWN_USERS.set()
         initialize = jax.distributed.initialize
         if "shutdown_timeout_seconds" in inspect.signature(initialize).parameters:  # not in 0.7.1
             initialize = partial(initialize, shutdown_timeout_seconds=_FAREWELL_SECONDS)
@@ -85,15 +82,6 @@ class ProcessGroup:
     @property
     def _own_address(self) -> str:
         return self.listen or self._host
-
-
-def all_agree(parts: Iterable[bytes | memoryview]) -> bool:
-    """Whether every process passed the same bytes. All must call it, or the rest wait."""
-    digest = hashlib.sha256()
-    for part in parts:
-        digest.update(part)
-    digests = multihost_utils.process_allgather(np.frombuffer(digest.digest(), np.uint8))
-    return bool((digests == digests[0]).all())
 
 
 def _resolved(host: str) -> list[tuple[socket.AddressFamily, tuple]]:

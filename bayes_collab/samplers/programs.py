@@ -11,20 +11,18 @@ import numpy as np
 from jax.stages import Lowered
 from jaxtyping import Array, Float, PyTree, Scalar, UInt32
 
-from bayes_collab.errors import InputError
 from bayes_collab.models.blocks import BLOCK_USERS
 from bayes_collab.models.draws import GeneratedQuantities
 from bayes_collab.models.sites import Arrays, Position, Sites
 from bayes_collab.models.target import Target, ThetaByBlock
-from bayes_collab.samplers import machines
-from bayes_collab.samplers.compiling import Brief, compiled, lowered
+from bayes_collab.samplers.compiling import QuickCompile, compiled, lowered
 from bayes_collab.samplers.keys import Seed, key_of
 from bayes_collab.samplers.protocol import Sampler, State
 
 _LONGEST_CHUNK = 25  # draws between returns to Python
 _CHUNK_VALUES = 2**20
 _POINTS_A_CALL = 64
-_FEW_CELLS = 2048  # up to here, where users sum out, draws are as quick if compiled as Brief
+_FEW_CELLS = 2048  # up to here, where users sum out, a quick compile does not slow the draws
 
 
 class Moments(NamedTuple):
@@ -60,16 +58,16 @@ class Programs(NamedTuple):
         sampler = replace(sampler, chains=1, warmup=0, draws=1)  # the code depends on none of these
         chunk = int(np.clip(_CHUNK_VALUES // target.capacity, 1, _LONGEST_CHUNK))
 
-        def trace() -> Iterator[Lowered | Brief]:
+        def trace() -> Iterator[Lowered | QuickCompile]:
             seed, number, rate = np.zeros(2, np.uint32), np.int32(0), np.float32(0)
             state, moments = jax.eval_shape(partial(_start, sampler), target, seed)
             seeds = np.zeros((chunk, 2, 2), np.uint32)
             step = lowered(partial(_advance, sampler), target, seeds, state, moments, number, rate)
             cells = np.size(target.local.data.inputs.get("trials", ()))
-            yield Brief(step) if cells <= _FEW_CELLS and not state.position.local else step
+            yield QuickCompile(step) if cells <= _FEW_CELLS and not state.position.local else step
             retune = lowered(partial(_retune, sampler), target, state)
-            yield Brief(retune) if target.capacity <= BLOCK_USERS else retune
-            yield Brief(lowered(partial(_start, sampler), target, seed))
+            yield QuickCompile(retune) if target.capacity <= BLOCK_USERS else retune
+            yield QuickCompile(lowered(partial(_start, sampler), target, seed))
 
         advance, retune, start = compiled(sampler, target, trace, progress=progress)
         return cls(start, retune, advance, chunk, sampler.retunes_while_sampling)
@@ -90,8 +88,8 @@ def log_likelihoods(target: Target, shared: Arrays) -> Float[np.ndarray, "chains
     program = compiled(
         _log_likelihoods, target, lambda: [lowered(_log_likelihoods, target, points[0])]
     )[0]
-    target = machines.placed(target)
-    parts = [machines.fetched(program(target, machines.placed(batch))) for batch in points]
+    target = jax.device_put(target)
+    parts = [jax.device_get(program(target, batch)) for batch in points]
     return np.concatenate(parts)[:total].reshape(shape)
 
 
@@ -102,11 +100,6 @@ def _log_likelihoods(target: Target, points: Sites) -> Array:
 
 def _start(sampler: Sampler, target: Target, seed: Seed) -> tuple[State, Moments]:
     position = target.start(key_of(seed))
-    if target.axis is not None and position.local and not sampler.splits_users:
-        raise InputError(
-            f"across machines, {type(sampler).__name__} runs only models whose users sum out. "
-            "Use Gibbs or SGLD"
-        )
     # A kernel may start with Python's numbers.
     tuning = jax.tree.map(jnp.asarray, sampler.kernel(target).init(position))
     theta = target.empty_theta()

@@ -70,8 +70,6 @@ class Sampler(Config, ABC):
 
     is_exact: ClassVar[bool] = True  # the conformance tests allow the others a small bias
     retunes_while_sampling: ClassVar[bool] = False
-    # Whether the kernel is still right when each machine holds only some of the per-user sites.
-    splits_users: ClassVar[bool] = False
 
     @abstractmethod
     def kernel(self, target: Target) -> Kernel:

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from threading import Event
 
+import jax
 import numpy as np
 from jaxtyping import PyTree
 from threadpoolctl import threadpool_limits
@@ -16,11 +17,11 @@ from bayes_collab.models.draws import Draws
 from bayes_collab.models.sites import Position
 from bayes_collab.models.target import Target
 from bayes_collab.progress import logged
-from bayes_collab.samplers import machines
 from bayes_collab.samplers.chain import Chain, WarmStart, stacked
 from bayes_collab.samplers.jumps import Jumps, aligned, last_draw
 from bayes_collab.samplers.kernels.tempering import Tempered
 from bayes_collab.samplers.particles import Particles
+from bayes_collab.samplers.peers import ALONE, Peers
 from bayes_collab.samplers.programs import Programs, log_likelihoods
 from bayes_collab.samplers.protocol import Sampler
 from bayes_collab.samplers.warmup import Window, cold_windows, lineage_windows, warm_windows
@@ -39,11 +40,15 @@ class Run:
         calls: int,
         warm: WarmStart | None = None,
         starts: Sequence[Position] = (),
+        peers: Peers = ALONE,
         progress: bool = False,
     ) -> None:
-        """`starts` has a point for each chain. `warm` wins over it, if it suits the target."""
+        """`starts` has a point for each chain. `warm` wins over it, if it suits the target.
+
+        The `peers` share out the chains, so all must have the same target.
+        """
         self._layout, self._calls, self._rng, self._show_progress = layout, calls, rng, progress
-        self._target, self._has_sampled = target, False
+        self._target, self._peers, self._has_sampled = target, peers, False
         self._can_resample = sampler.can_temper(target.model) and target.keeps_old_calls
         self._particles: Particles | None = None
         self._make_chains(sampler)
@@ -127,7 +132,7 @@ class Run:
         return self._particles is not None
 
     def warm_start(self) -> WarmStart:
-        ends = self._of_all([machines.fetched(chain.state.position) for chain in self._chains])
+        ends = self._of_all([jax.device_get(chain.state.position) for chain in self._chains])
         local = {
             name: np.stack([self._layout.merge(blocks) for blocks in chains])
             for name, chains in ends.local.items()
@@ -154,16 +159,16 @@ class Run:
 
     def _make_chains(self, sampler: Sampler) -> None:
         programs = Programs.of(sampler, self._target, progress=self._show_progress)
-        self._sampler, target = sampler, machines.placed(self._target)
+        self._sampler, target = sampler, jax.device_put(self._target)
         self.resampled_length = 0  # the draws that lineages ask for, where the chains have any
-        self._numbers: list[int] = machines.own_chains(sampler.chains)
+        self._numbers: list[int] = self._peers.own_chains(sampler.chains)
         self._chains: list[Chain] = [
             Chain(programs, target, self._layout, np.random.default_rng(seed), sampler.chains)
             for seed in self._rng.integers(2**63, size=sampler.chains)[self._numbers]
         ]
 
     def _of_all(self, own: list[PyTree]) -> PyTree:
-        return machines.all_chains(stacked(own), self._sampler.chains)
+        return jax.tree.map(lambda x: x[: self._sampler.chains], self._peers.joined(stacked(own)))
 
     def _begin(self, starts: Sequence[Position], windows: list[Window]) -> None:
         if starts:
@@ -178,7 +183,7 @@ class Run:
         self._each("warming up", total, lambda chain, tick: chain.warm_up(windows, tick), coming)
 
     def _moments(self) -> tuple[np.ndarray | None, np.ndarray | None]:
-        moments = [machines.fetched(chain.moments) for chain in self._chains]
+        moments = [jax.device_get(chain.moments) for chain in self._chains]
         if moments[0].local is None:
             return None, None
         mean = np.asarray(sum(each.local[0] for each in moments)) / len(moments)
@@ -193,8 +198,7 @@ class Run:
         work: Callable[[Chain, Callable[[int], None]], None],
         coming: int = 0,
     ) -> None:
-        """XLA runs a chain on one core, so chains get threads. Machines must keep in step."""
-        workers = cores() if machines.count() == 1 else 1
+        """XLA runs a chain on one core, so chains get threads."""
         total, stopped = (draws + coming) * len(self._chains), Event()
         style = {"desc": stage, "unit": "draw", "leave": not coming}
         with (
@@ -202,7 +206,7 @@ class Run:
             if self._show_progress
             else logged(stage, total, "draw") as bar,
             threadpool_limits(1, "blas"),  # its idle threads would spin on the other chains' cores
-            ThreadPoolExecutor(workers) as pool,
+            ThreadPoolExecutor(cores()) as pool,
         ):
 
             def tick(done: int) -> None:

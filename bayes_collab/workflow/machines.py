@@ -1,6 +1,5 @@
 """The weekly job on one machine, or on several that fit together."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -22,7 +21,6 @@ if TYPE_CHECKING:  # one machine needs no JAX
     from bayes_collab.samplers.joining import ProcessGroup
 
 _COMPARED_IDS = 2**16
-_OTHER_INPUTS = "was given other logs, state or options than this one"
 _OTHER_KINDS = (
     "has other fitting options, slots or covariates than this one, or has those in another order. "
     "A covariate must be a number in all or a category in all. Also, all or none must have calls, "
@@ -33,17 +31,10 @@ _OTHER_POOLS = "the processes must have the same --pool and days, and limit the 
 
 @dataclass
 class Machines:
-    """With no `group`, there is one machine and nothing to agree on.
-
-    Either all have the same inputs and process 0 writes, or each has users and files of its own.
-    """
+    """Each has users and files of its own. With no `group`, there is nothing to agree on."""
 
     group: "ProcessGroup | None" = None
     has_compared: bool = False
-
-    @property
-    def leads(self) -> bool:
-        return self.group is None or self.group.own_users or self.group.process_id == 0
 
     @contextmanager
     def joined(self) -> Iterator[None]:
@@ -51,14 +42,12 @@ class Machines:
         if self.group is None:
             yield
             return
-        from bayes_collab.samplers.joining import all_agree
-
         self.group.join()
         try:
             yield
         except Exception:
             if not self.has_compared:
-                all_agree([])
+                self.group.peers.all_agree(None)
             raise
 
     def require_agreement(
@@ -67,46 +56,39 @@ class Machines:
         """Stop unless the machines can make one fit. Returns whether any of them needs it."""
         if self.group is None:
             return is_needed
-        from bayes_collab.samplers import exchange
-        from bayes_collab.samplers.joining import all_agree
-
-        pooling, has_users = _pooling(job, request), len(request.users) > 0
-        self.has_compared, (record, arrays) = True, policy.snapshot()
-        counts, ordered, tables = policy.counts, policy.history.ordered(), []
-        if self.group.own_users:
-            known = {} if policy.covariates is None else policy.covariates
-            covariates = [(name, column.dtype == float) for name, column in known.items()]
-            kinds = [counts.arms.tolist(), covariates, bool(counts.trials.any()), bool(ordered)]
-            facts, fault = [record["policy"]["settings"], kinds, has_users], _OTHER_KINDS
-        else:
-            facts, fault = [record, job.seed, has_users, is_needed], _OTHER_INPUTS
-            tables = [*counts.tables, *vars(ordered).values(), *arrays.values()]
-        parts = (np.ascontiguousarray(table).data for table in tables)
-        if not all_agree([json.dumps(facts).encode(), *parts]):
-            raise InputError(f"another process failed, or {fault}")
-        if self.group.own_users:
-            if not all_agree([json.dumps(pooling).encode()]):
-                raise InputError(_OTHER_POOLS)
-            # The same people have the smallest hashes everywhere, so a few stand for all.
-            hashes = pd.util.hash_array(counts.users.astype(str).to_numpy(), categorize=False)
-            least = exchange.joined(np.sort(hashes)[:_COMPARED_IDS])
-            if len(np.unique(least)) < len(least):
-                raise InputError(
-                    "two processes have some of the same users, who would get two plans"
-                )
-        return bool(exchange.summed(np.array(is_needed)))
+        peers, pooling, counts = self.group.peers, _pooling(job, request), policy.counts
+        settings = policy.snapshot().record["policy"]["settings"]
+        known = {} if policy.covariates is None else policy.covariates
+        covariates = [(name, column.dtype == float) for name, column in known.items()]
+        has = [bool(counts.trials.any()), bool(policy.history.ordered()), len(request.users) > 0]
+        self.has_compared = True
+        if not peers.all_agree([settings, counts.arms.tolist(), covariates, has]):
+            raise InputError(f"another process failed, or {_OTHER_KINDS}")
+        if not peers.all_agree(pooling):
+            raise InputError(_OTHER_POOLS)
+        # The same people have the smallest hashes everywhere, so a few stand for all.
+        hashes = pd.util.hash_array(counts.users.astype(str).to_numpy(), categorize=False)
+        least = peers.joined(np.sort(hashes)[:_COMPARED_IDS])
+        if len(np.unique(least)) < len(least):
+            raise InputError("two processes have some of the same users, who would get two plans")
+        return bool(peers.summed(np.array(is_needed)))
 
 
 def pooled(
-    job: Job, programme: Programme, task: Task, scorer: Scorer | None, kept: Round | None
+    job: Job,
+    machines: Machines,
+    programme: Programme,
+    task: Task,
+    scorer: Scorer | None,
+    kept: Round | None,
 ) -> Task:
     """With what this machine borrows from the others under `--pool`, or lends to them."""
     earlier = programme.rounds[task.position] if task.position < len(programme.rounds) else {}
-    if job.pool:
-        from bayes_collab.samplers import exchange
-
+    if job.pool and machines.group:
         standing = np.array(earlier["borrowed"]) if kept else None
-        amounts = borrowed(task.treated, scorer, job.pool, exchange.summed, standing=standing)
+        amounts = borrowed(
+            task.treated, scorer, job.pool, machines.group.peers.summed, standing=standing
+        )
     elif "pool" in earlier and task.limits.calendar == task.earlier_limits.calendar:
         # The others' plans stand, so what was lent to them cannot be spent again.
         amounts = np.zeros(1 + len(task.treated.arms))

@@ -62,18 +62,14 @@ class Week:
 
 
 @contextmanager
-def opened(path: Path | None, *, writing: bool = True) -> Iterator[State | None]:
-    """The state in this folder, if there is one. While `writing`, no other run can change it."""
-    with folder.locked(path) if path and writing else nullcontext():
+def opened(path: Path | None) -> Iterator[State | None]:
+    """The state in this folder, if there is one. No other run can change it meanwhile."""
+    with folder.locked(path) if path else nullcontext():
         yield read_state(path) if path and folder.commit_id(path) else None
 
 
-def run(job: Job, saved: State | None, machines: Machines, clock: Stopwatch) -> Week | None:
-    """Run the job on the state that `opened` gave. Nothing is written until the plan is made.
-
-    Returns:
-        What was done, or None on a machine that only helps with the fit.
-    """
+def run(job: Job, saved: State | None, machines: Machines, clock: Stopwatch) -> Week:
+    """Run the job on the state that `opened` gave. Nothing is written until the plan is made."""
     if saved:
         require_text_ids(saved.policy)
     elif not job.logs and not job.roster:
@@ -83,15 +79,13 @@ def run(job: Job, saved: State | None, machines: Machines, clock: Stopwatch) -> 
     observed = observe(job, saved, imported)
     task = task_for(job, observed)
     state, kept = observed.state, kept_round(job, observed, task)
-    last = review(state, task.position, task.last_day) if machines.leads else None
+    last = review(state, task.position, task.last_day)
     clock.lap("read")
 
     scorer = _fit(job, observed, task.treated, machines, is_needed=not kept or bool(job.report))
     clock.lap("fit")
-    if not machines.leads:
-        return None
 
-    task = pooled(job, state.programme, task, scorer, kept)
+    task = pooled(job, machines, state.programme, task, scorer, kept)
     round_ = kept or new_round(state, task, scorer)
     for warning in round_.plan.warnings:
         notify(warning)

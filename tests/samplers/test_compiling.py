@@ -19,13 +19,14 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="XDG_CACHE_HOME is
 # It prints the answer, and how many programs came from the disk.
 PROGRAM = """
 import sys, jax, numpy as np
-from bayes_collab.samplers.compiling import Brief, compiled, lowered
+from bayes_collab.samplers.compiling import QuickCompile, compiled, lowered
 hits = []
 jax.monitoring.register_event_listener(lambda name, **_: hits.append("cache_hits" in name))
 jax.jit(lambda x: x - 1)(0)  # JAX decides about its cache when it first compiles
 before, table, x = dict(jax.config.values), np.arange(5000.0), np.int32(2500)
 table[x] = float(sys.argv[1])
-program, = compiled("read", x, lambda: [Brief(lowered(lambda x: jax.numpy.array(table)[x], x))])
+read = lambda: [QuickCompile(lowered(lambda x: jax.numpy.array(table)[x], x))]
+program, = compiled("read", x, read)
 jax.jit(lambda x: x - 2)(0)
 assert jax.config.values == before
 print(int(program(x)), sum(hits))

@@ -21,13 +21,12 @@ def counts_of(users, most, seed=0):
 
 
 @settings(derandomize=True, deadline=None)
-@given(st.integers(0, 20_000), st.integers(1, 5))
-def test_blocks_hold_every_user_once_with_little_padding(users, shards):
-    layout = Layout.of(users, shards)
+@given(st.integers(0, 20_000))
+def test_blocks_hold_every_user_once_with_little_padding(users):
+    layout = Layout.of(users)
     rows = np.arange(1, users + 1)
     assert layout.merge(layout.split(rows)).tolist() == rows.tolist()
-    assert layout.blocks % shards == 0
-    assert layout.blocks * layout.size <= max(64 * shards, 2 * users + 2 * shards)
+    assert layout.blocks * layout.size <= max(64, 2 * users)
 
 
 def test_a_log_that_grows_to_millions_takes_few_shapes():

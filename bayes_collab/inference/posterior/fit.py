@@ -13,6 +13,7 @@ from bayes_collab.data.covariates import checked, require_same_spelling
 from bayes_collab.data.ids import located
 from bayes_collab.data.observations import Observations
 from bayes_collab.errors import InputError, require_whole
+from bayes_collab.inference.route import Route
 from bayes_collab.inference.settings import FitSettings
 from bayes_collab.models.archetypes import Archetypes, relabelled
 from bayes_collab.models.draws import Draws
@@ -97,7 +98,7 @@ class Fit:
     @cached_property
     def fitted_users(self) -> pd.Index:
         """Those whose calls the shared sites were fitted on."""
-        return self.settings.fitted_users(self.observations).users
+        return Route.of(self.settings, self.observations).fitted(self.observations).users
 
     @property
     def worth(self) -> float:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, Scalar
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree, Scalar
 
 from bayes_collab.models.classes.likelihood import Classes, DeclaresClasses
 from bayes_collab.models.classes.tally import rising_sums, rising_totals, tally_blocks
@@ -21,7 +21,6 @@ from bayes_collab.models.tracing import Trace, model_edits, trace_at
 
 # With few users a class, their scores span too few directions to be a metric on their own.
 _DIAGONAL_SHARE = 0.05
-STRATA = 3
 
 
 @jax.tree_util.register_dataclass
@@ -45,10 +44,6 @@ class ClassTarget(Target[DeclaresClasses]):
         inputs = self._offset(shared, block.inputs)
         log_joint, common = block_log_joint(self.classes(shared), inputs)
         return log_sum_exp(log_joint) + common
-
-    def strata(self) -> Int[np.ndarray, "blocks users"]:
-        """What is read of each user: nothing at 0, counts at 1, and calls in order at 2."""
-        return np.any(self.local.data.inputs["trials"], axis=2).astype(int)
 
     def curvature(self, position: Position) -> Float[Array, "shared shared"]:
         information, prior = self.information(position)

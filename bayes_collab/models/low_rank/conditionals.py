@@ -52,7 +52,7 @@ class LowRankConditionals(Conditionals[Target]):
 
     def sweeps(self, target: Target) -> Array:
         """More while the likelihood is eased in, as a hurried chain can freeze in a rare mode."""
-        slowing = jnp.clip(_SLOWED_USERS // target.total(target.capacity), 1, _MOST_SLOWING)
+        slowing = jnp.clip(_SLOWED_USERS // target.capacity, 1, _MOST_SLOWING)
         return self.sweeps_per_draw * jnp.where(target.power < 1, slowing, 1)
 
     def init(self, target: Target, position: Position) -> Tuning:

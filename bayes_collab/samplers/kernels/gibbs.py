@@ -18,8 +18,8 @@ from bayes_collab.samplers.protocol import Kernel, Length, Sampler, State, Stati
 class Gibbs(Sampler):
     """Updates each block of sites given the rest. Exact, and the fastest for the built-in models.
 
-    A block with no closed form gets a Hamiltonian move. In HierarchicalMixture, the default model,
-    one block holds all the sites, so there this is mostly Hamiltonian Monte Carlo.
+    A block with no closed form gets a Hamiltonian move. In HierarchicalMixture, one block
+    holds all the sites, so there this is mostly Hamiltonian Monte Carlo.
 
     Example:
         >>> Gibbs(draws=400)
@@ -28,8 +28,6 @@ class Gibbs(Sampler):
 
     warmup: Warmup = 150
     draws: Length = 150
-
-    splits_users = True
 
     def require_support(self, model: Model) -> None:
         _conditionals(model)

@@ -70,7 +70,6 @@ class SGLD(Sampler):
     passes: Annotated[int, Field(ge=1, le=10_000)] = 8
 
     is_exact = False
-    splits_users = True
     # No rejection guards a step, so a preconditioner that suits only where warm-up ended would
     # make steps unstable elsewhere. It follows the mean curvature, and so changes less and less.
     retunes_while_sampling = True
@@ -116,7 +115,7 @@ class SGLD(Sampler):
         by_shared, by_local = jax.grad(target.log_users, (0, 1))(shared, users[0], block)
         moved = self._move_users(jax.random.fold_in(key, number), users, by_local, rate)
         users = jax.tree.map(lambda old, new: old.at[at].set(new), _users_of(state), moved)
-        estimate = jax.tree.map(lambda leaf: blocks * leaf, target.total(by_shared))
+        estimate = jax.tree.map(lambda leaf: blocks * leaf, by_shared)
         return self._move_shared(target, key, state, users, estimate, self.step / blocks)
 
     def _alternating_step(

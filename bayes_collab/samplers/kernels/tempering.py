@@ -73,7 +73,7 @@ class Tempered(Sampler):
                 own_key = jax.random.fold_in(key, rung)
                 replica, _ = self.sampler.kernel(heated).step(own_key, replica, rate)
                 by_block = target.baselines(replica.position) - target.local.baseline
-                return replica, target.total(by_block.sum())
+                return replica, by_block.sum()
 
             replicas, log_likelihood = jax.lax.map(move, (ladder.rungs, ladder.replicas))
             swap_key = jax.random.fold_in(key, _REPLICAS)

@@ -9,10 +9,10 @@ from jaxtyping import Array, Float, Int, PyTree
 from scipy.linalg import cho_factor, cho_solve
 
 from bayes_collab.data.counts import Counts
-from bayes_collab.inference.everyone.climbing import Matrix
-from bayes_collab.inference.everyone.passes import Point
+from bayes_collab.inference.many_users.full_data import Point
+from bayes_collab.inference.many_users.optimising import Matrix
 from bayes_collab.models.anchor import Anchor
-from bayes_collab.models.classes.target import STRATA, ClassTarget
+from bayes_collab.models.classes.target import ClassTarget
 from bayes_collab.models.sites import Arrays, Sites
 from bayes_collab.models.target import Block
 from bayes_collab.samplers.compiling import compiled
@@ -23,7 +23,7 @@ _RIDGE = 1e-4
 PerUser = Float[np.ndarray, " users"]
 
 
-def drawn(counts: Counts, size: int) -> tuple[Int[np.ndarray, " sample"], PerUser]:
+def priority_sample(counts: Counts, size: int) -> tuple[Int[np.ndarray, " sample"], PerUser]:
     """A priority sample's rows, and how many users each stands for (Duffield et al., 2007).
 
     Half of a user's priority is their share of each arm's successes and failures, so an arm that
@@ -46,48 +46,45 @@ class _Terms(NamedTuple):
     prior_precision: Point
 
 
-class Sample:
-    """`target` has each user's weight in its anchor. `strata` count whom it is to stand for."""
+class WeightedSample:
+    """`target` has each user's weight in its anchor. `users` counts those with calls."""
 
     def __init__(self, target: ClassTarget) -> None:
         assert target.local.data.anchor is not None
-        self._target, self._strata = target, target.strata().ravel()
+        self._target = target
         self._weights = np.ravel(target.local.data.anchor.weight).astype(float)
+        has_calls = np.any(target.local.data.inputs["trials"], axis=2).ravel()
+        self._shares = self._weights / self._weights[has_calls].sum()
 
     def alone(self) -> ClassTarget:
         """The posterior of these users, as if there were no others."""
         zeros, users = np.zeros_like(self._weights), np.count_nonzero(self._weights)
         return self._with(zeros, self._weights * users / self._weights.sum(), zeros)
 
-    def metric(self, shared: Arrays, strata: np.ndarray) -> tuple[Matrix, Point]:
+    def metric(self, shared: Arrays, users: float) -> tuple[Matrix, Point]:
         _, scores, prior_precision = self._terms(shared)
-        return _information(scores, self._weights_for(strata)), prior_precision
+        return _information(scores, users * self._shares), prior_precision
 
-    def anchored(
-        self, shared: Arrays, gradient: Point, strata: np.ndarray, powers: np.ndarray
-    ) -> ClassTarget:
+    def anchored(self, shared: Arrays, gradient: Point, users: int, power: float) -> ClassTarget:
         """Everyone's posterior, given the `gradient` of their log likelihood at this point.
 
-        Each stratum's likelihood has its own power. The pulls are the nearest to their weights
-        less 1 that give the sample that gradient, at the least of those powers.
+        The control variate's coefficients are the nearest to the weights less 1 that give the
+        sample that gradient. The likelihood is raised to `power`.
         """
-        (log_likelihood, scores, _), weights = self._terms(shared), self._weights_for(strata)
-        weights, pulls = powers[self._strata] * [weights, np.maximum(weights - 1, 0)]
+        (log_likelihood, scores, _), whole = self._terms(shared), users * self._shares
+        weights, coefficients = power * whole, power * np.maximum(whole - 1, 0)
         information = _information(scores, weights)
         factor = cho_factor(information + np.diag(_RIDGE * np.diag(information) + 1e-12))
-        step = cho_solve(factor, powers[1:].min() * gradient - (weights - pulls) @ scores)
-        pulls -= weights * (scores @ step)
-        weights -= np.minimum(pulls, 0)  # the same slope, without a term that grows with the ratio
-        return self._with(log_likelihood, weights, np.maximum(pulls, 0))
+        step = cho_solve(factor, power * gradient - (weights - coefficients) @ scores)
+        coefficients -= weights * (scores @ step)
+        # The same slope, without a term that grows with the ratio.
+        weights -= np.minimum(coefficients, 0)
+        return self._with(log_likelihood, weights, np.maximum(coefficients, 0))
 
     def rise(self, anchored: ClassTarget, shared: Arrays) -> float:
         """Of the log likelihood from the anchor to this point, as `anchored` has it."""
         anchor = jax.tree.map(np.ravel, anchored.local.data.anchor)
         return float(anchor.terms(self._terms(shared).log_likelihood).sum())
-
-    def _weights_for(self, strata: np.ndarray) -> PerUser:
-        totals = np.bincount(self._strata, self._weights, STRATA)
-        return self._weights * (strata / np.maximum(totals, 1))[self._strata]
 
     def _with(self, *fields: PerUser) -> ClassTarget:
         shape = self._target.local.data.present.shape

@@ -1,4 +1,4 @@
-"""Draws about the peak of everyone's posterior, as narrow as can be shown to be sound."""
+"""Draws about the mode of everyone's posterior, as narrow as can be shown to be sound."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,13 +7,12 @@ import jax
 import numpy as np
 
 from bayes_collab.inference.convergence import sample_briefly, sample_until_passed
-from bayes_collab.inference.everyone.climbing import Peak
-from bayes_collab.inference.everyone.peaks import Peaks
+from bayes_collab.inference.many_users.anchoring import AnchoredPosterior
+from bayes_collab.inference.many_users.optimising import Mode
 from bayes_collab.inference.monitoring import Monitor
 from bayes_collab.inference.verdict import Verdict
 from bayes_collab.models.draws import Draws
 from bayes_collab.models.sites import Arrays, Position
-from bayes_collab.samplers import exchange, machines
 from bayes_collab.samplers.chain import WarmStart
 from bayes_collab.samplers.protocol import Sampler
 from bayes_collab.samplers.runner import Run
@@ -23,9 +22,8 @@ _CHECKED_DRAWS = 4
 _LEAST_MISFIT = 0.7  # below it, the draws are too narrow by more than 15%
 
 
-@machines.sharing_out_chains()
-def sample_everyone(
-    peaks: Peaks,
+def sample_anchored(
+    posterior: AnchoredPosterior,
     sampler: Sampler,
     monitor: Monitor,
     rng: np.random.Generator,
@@ -37,34 +35,35 @@ def sample_everyone(
     """A mixture's spare archetypes can leave ridges too thin to sample. The draws are then widened,
     by a power of the likelihood, at most until they are as wide as the sample's own posterior.
     """
-    peak = peaks.highest(*_starts(peaks, sampler, rng, warm, starts, progress))
-    users, most = peaks.counted, peaks.highest_power
-    least = min(1, len(peaks.users) / users)
+    mode = posterior.highest_mode(*_starts(posterior, sampler, rng, warm, starts, progress))
+    users = posterior.called
+    least = min(1, len(posterior.users) / users)
     sampler = replace(sampler, warmup=round(_WARMUP_SHARE * sampler.warmup))
-    # A peak that was still rising is not known well enough for the narrowest draws.
-    for power in dict.fromkeys([most] * peak.is_settled + [(most * least) ** 0.5, least]):
+    # A mode that was still rising is not known well enough for the narrowest draws.
+    for power in dict.fromkeys([1] * mode.has_converged + [least**0.5, least]):
         run = Run(
             sampler,
-            peaks.target(peak.shared, peak.found, power),
-            peaks.layout,
+            posterior.target(mode.shared, mode.found, power),
+            posterior.layout,
             rng,
-            calls=peaks.calls,
-            starts=peaks.starts(peak.shared, power, sampler.chains, rng),
+            calls=posterior.calls,
+            starts=posterior.starts(mode.shared, power, sampler.chains, rng),
+            peers=posterior.peers,
             progress=progress,
         )
         sample = sample_until_passed if power == least else sample_briefly
         draws, verdict = sample(run, sampler.draws, monitor)
-        misfit = _misfit(peaks, peak, draws) if verdict.passed else np.nan
+        misfit = _misfit(posterior, mode, draws) if verdict.passed else np.nan
         # Draws that are too wide already are widened only if they fall further than wider ones.
-        if _LEAST_MISFIT < misfit < max(2, (most / least) ** 0.5):
+        if _LEAST_MISFIT < misfit < max(2, least**-0.5):
             break
-    verdict = replace(verdict, notes=(_note(peaks, power, misfit), *verdict.notes))
-    draws = draws._replace(anchor=peak.shared, users=users, power=power)
+    verdict = replace(verdict, notes=(_note(posterior, power, misfit), *verdict.notes))
+    draws = draws._replace(anchor=mode.shared, users=users, power=power)
     return draws, verdict, run.warm_start() if verdict.passed else None
 
 
 def _starts(
-    peaks: Peaks,
+    posterior: AnchoredPosterior,
     sampler: Sampler,
     rng: np.random.Generator,
     warm: WarmStart | None,
@@ -77,39 +76,48 @@ def _starts(
     """
 
     def ends(chains: int) -> list[Arrays]:
-        own, alone = replace(sampler, chains=chains), peaks.sample.alone()
+        own, alone = replace(sampler, chains=chains), posterior.sample.alone()
         run = Run(
-            own, alone, peaks.layout, rng, calls=peaks.calls, starts=starts, progress=progress
+            own,
+            alone,
+            posterior.layout,
+            rng,
+            calls=posterior.calls,
+            starts=starts,
+            peers=posterior.peers,
+            progress=progress,
         )
         ended = run.warm_start()
         return [ended.of_chain(chain).shared for chain in range(chains)]
 
     fresh, earlier = ends(1 if warm else sampler.chains), warm.of_chain(0).shared if warm else {}
     is_warm = jax.tree.map(np.shape, earlier) == jax.tree.map(np.shape, fresh[0])
-    if not exchange.summed(np.array(int(not is_warm))):
-        return fresh, exchange.agreed({n: x.astype(fresh[0][n].dtype) for n, x in earlier.items()})
+    if not posterior.peers.summed(np.array(int(not is_warm))):
+        return fresh, posterior.peers.agreed(
+            {n: x.astype(fresh[0][n].dtype) for n, x in earlier.items()}
+        )
     more = sampler.chains - len(fresh)
     return fresh + (ends(more) if more else []), None
 
 
-def _misfit(peaks: Peaks, peak: Peak, draws: Draws) -> float:
-    """How far everyone's log likelihood falls from the peak, over how far the sample said."""
+def _misfit(posterior: AnchoredPosterior, mode: Mode, draws: Draws) -> float:
+    """How far everyone's log likelihood falls from the mode, over how far the sample said."""
     checked = np.linspace(0, np.prod(draws.shape) - 1, _CHECKED_DRAWS + 1).astype(int)[1:]
-    exact, claimed, anchored = 0.0, 0.0, peaks.target(peak.shared, peak.found, 1)
+    exact, claimed, anchored = 0.0, 0.0, posterior.target(mode.shared, mode.found, 1)
     for at in zip(*np.unravel_index(checked, draws.shape), strict=True):
         shared = {name: x[at] for name, x in draws.shared.items()}
-        exact += peak.found.log_likelihood - peaks.everyone.at(shared).log_likelihood
-        claimed -= peaks.sample.rise(anchored, shared)
+        exact += mode.found.log_likelihood - posterior.full_data.at(shared).log_likelihood
+        claimed -= posterior.sample.rise(anchored, shared)
     # A small fall is lost in rounding, and does no harm.
-    slack = _CHECKED_DRAWS * (1 + peak.found.rounding)
-    return float(exchange.agreed(np.float64((exact + slack) / (claimed + slack))))
+    slack = _CHECKED_DRAWS * (1 + mode.found.rounding)
+    return float(posterior.peers.agreed(np.float64((exact + slack) / (claimed + slack))))
 
 
-def _note(peaks: Peaks, power: float, misfit: float) -> str:
-    users = peaks.counted
+def _note(posterior: AnchoredPosterior, power: float, misfit: float) -> str:
+    users, size = posterior.called, len(posterior.users)
     note = (
         f"Approximation: all {users:,} users set the peak of the shared parameters' posterior, "
-        f"and the chains explored that one mode through a weighted sample of {len(peaks.users):,}."
+        f"and the chains explored that one mode through a weighted sample of {size:,}."
     )
     if power < 1:
         note += (

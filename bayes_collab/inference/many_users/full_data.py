@@ -12,12 +12,12 @@ from bayes_collab.cores import in_order
 from bayes_collab.data.observations import Observations
 from bayes_collab.models.blocks import Layout
 from bayes_collab.models.classes.model import NO_CELLS, ClassModel, in_rows
-from bayes_collab.models.classes.target import STRATA, ClassTarget
+from bayes_collab.models.classes.target import ClassTarget
 from bayes_collab.models.sites import Arrays, Sites, flattened
 from bayes_collab.models.target import Block
 from bayes_collab.progress import stage
-from bayes_collab.samplers import exchange
 from bayes_collab.samplers.compiling import compiled
+from bayes_collab.samplers.peers import Peers
 
 PART_USERS = 16_384
 _ROUNDING = 4e-6  # users share the errors in a table of logarithms, so those do not average out
@@ -25,7 +25,7 @@ _ROUNDING = 4e-6  # users share the errors in a table of logarithms, so those do
 Point = Float[np.ndarray, " shared"]
 
 
-class Pass(NamedTuple):
+class Evaluation(NamedTuple):
     log_likelihood: float
     by_likelihood: Point  # its gradient
     log_prior: float
@@ -41,55 +41,50 @@ class Pass(NamedTuple):
         return _ROUNDING * abs(self.log_likelihood)
 
 
-class Everyone:
-    """The users in parts, each a random sample. A machine holds only its own share of the parts.
+class FullData:
+    """This machine's users in parts, each a random sample.
 
     Attributes:
-        strata: Parts x strata: how many users each part has in each of `ClassTarget.strata`.
+        called: For each part, how many of its users have had calls, on all the machines.
     """
 
-    def __init__(self, model: ClassModel, observations: Observations) -> None:
-        users, is_own = len(observations.users), exchange.OWN_USERS.is_set()
-        first, step = (0, 1) if is_own else (jax.process_index(), jax.process_count())
-        size = min(PART_USERS, -(-users // step))
+    def __init__(self, model: ClassModel, observations: Observations, peers: Peers) -> None:
+        users = len(observations.users)
+        size = min(PART_USERS, users)
         order, layout = np.random.default_rng(0).permutation(users), Layout.of(size)
-        own = range(first, -(-users // size), step)
-        self.parts = int(exchange.from_each(np.array(own.stop)).max())
-        self.strata = np.zeros((self.parts, STRATA))
+        own = range(-(-users // size))
+        called = np.zeros(peers.from_each(np.array(len(own))).max(), int)
 
         def build(number: int) -> ClassTarget:
             rows = np.sort(order[number * size : (number + 1) * size])
             some = in_rows(observations, rows)
+            called[number] = some.trials.any(axis=1).sum()
             part = model.target(some, some.users, layout._replace(users=len(rows)), NO_CELLS)
-            self.strata[number] = np.bincount(part.strata().ravel(), minlength=STRATA)
             return jax.device_put(part)
 
-        self._own = {}
+        self._parts = []
         with stage("indexing", len(own), "part") as bar:
-            for number, part in zip(own, in_order(build, own), strict=True):
-                self._own[number] = part
+            for part in in_order(build, own):
+                self._parts.append(part)
                 bar.update()
-        self.strata = exchange.summed(self.strata)
-        self._programs: dict[int, Callable[..., tuple]] = {}
+        self.called, self._peers = peers.summed(called), peers
+        self._programs: list[Callable[..., tuple]] = []
 
-    def at(self, shared: Arrays, parts: int | None = None) -> Pass:
+    def at(self, shared: Arrays, parts: int | None = None) -> Evaluation:
         """Over everyone, or over only the first `parts`."""
-        parts, shared = parts or self.parts, exchange.agreed(shared)
-        self._programs = self._programs or {n: _program(x, shared) for n, x in self._own.items()}
+        shared = self._peers.agreed(shared)
+        self._programs = self._programs or [_program(part, shared) for part in self._parts]
 
         def visit(number: int) -> tuple:
-            return jax.device_get(self._programs[number](self._own[number], shared))
+            return jax.device_get(self._programs[number](self._parts[number], shared))
 
         # Float32 serves within a block, but would lose every digit that matters over millions.
-        totals = np.zeros((2, 1 + len(flattened(shared))))
-        numbers = [number for number in self._own if number < parts]
-        for number, (values, gradients, prior) in zip(
-            numbers, in_order(visit, numbers), strict=True
-        ):
-            totals[0] += np.column_stack([values, gradients]).sum(axis=0, dtype=float)
-            totals[1] += (number == jax.process_index() == 0) * np.append(*prior)
-        likelihood, prior = exchange.summed(totals)
-        return Pass(likelihood[0], likelihood[1:], prior[0], prior[1:])
+        total = np.zeros(1 + len(flattened(shared)))
+        for values, gradients, by_prior in in_order(visit, range(len(self._parts))[:parts]):
+            total += np.column_stack([values, gradients]).sum(axis=0, dtype=float)
+            prior = np.append(*by_prior).astype(float)  # every part gives the same
+        likelihood = self._peers.summed(total)
+        return Evaluation(likelihood[0], likelihood[1:], prior[0], prior[1:])
 
 
 def _program(part: ClassTarget, shared: Arrays) -> Callable[..., tuple]:

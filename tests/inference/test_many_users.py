@@ -11,14 +11,16 @@ from scipy import special, stats
 import bayes_collab as bc
 from bayes_collab.data.counts import Counts
 from bayes_collab.data.observations import Observations
-from bayes_collab.inference.everyone import passes
-from bayes_collab.inference.everyone.peaks import Peaks
-from bayes_collab.inference.everyone.sample import Sample, drawn
+from bayes_collab.inference.many_users import full_data
+from bayes_collab.inference.many_users.anchoring import AnchoredPosterior
+from bayes_collab.inference.many_users.sample import WeightedSample, priority_sample
+from bayes_collab.inference.route import Route
 from bayes_collab.inference.settings import FitSettings
 from bayes_collab.models.classes.conditionals import OneBlock
 from bayes_collab.models.classes.model import NO_CELLS
 from bayes_collab.models.sites import Position, flattened, unflattened
 from bayes_collab.models.tracing import trace_at
+from bayes_collab.samplers.peers import ALONE
 
 ROWS = np.array([[0.8, 0.6, 0.2, 0.3], [0.2, 0.3, 0.7, 0.5]])
 POOLED = bc.ClusterMixture(rank=1)  # each arm's posterior is a Beta
@@ -93,12 +95,12 @@ def test_a_later_round_follows_the_new_calls():
 
 
 def test_draws_that_are_too_narrow_are_caught_and_widened(monkeypatch):
-    anchored = Sample.anchored
+    anchored = WeightedSample.anchored
 
-    def overconfident(self, shared, gradient, strata, powers):
-        return anchored(self, shared, gradient, 9 * strata, powers)
+    def overconfident(self, shared, gradient, users, power):
+        return anchored(self, shared, gradient, 9 * users, power)
 
-    monkeypatch.setattr(Sample, "anchored", overconfident)
+    monkeypatch.setattr(WeightedSample, "anchored", overconfident)
     post = bc.fit(alike(), model=POOLED)
     assert post.verdict.passed
     assert post.fit.worth == pytest.approx(2048)
@@ -108,7 +110,7 @@ def test_draws_that_are_too_narrow_are_caught_and_widened(monkeypatch):
 
 def test_a_priority_sample_stands_for_everyone_and_sees_a_rare_arm():
     counts = alike()
-    rows, weights = drawn(counts, 2048)
+    rows, weights = priority_sample(counts, 2048)
     assert len(set(rows)) == 2048
     assert weights.sum() == pytest.approx(counts.trials.any(axis=1).sum(), rel=0.06)
     assert weights @ counts.successes[rows] == pytest.approx(counts.successes.sum(axis=0), rel=0.15)
@@ -116,9 +118,9 @@ def test_a_priority_sample_stands_for_everyone_and_sees_a_rare_arm():
 
 
 def test_a_pass_is_the_declared_likelihood(monkeypatch):
-    monkeypatch.setattr(passes, "PART_USERS", 128)
+    monkeypatch.setattr(full_data, "PART_USERS", 128)
     model, observations = bc.HierarchicalMixture(2), Observations.of(counted(ROWS[[0, 1] * 150]))
-    shared, everyone = a_point(model, observations), passes.Everyone(model, observations)
+    shared, everyone = a_point(model, observations), full_data.FullData(model, observations, ALONE)
 
     def by_scipy(point):
         classes = trace_at(model.classes, {"arms": 4}, unflattened(point, shared)).result
@@ -129,7 +131,7 @@ def test_a_pass_is_the_declared_likelihood(monkeypatch):
 
     found, point = everyone.at(shared), flattened(shared)
     step = np.random.default_rng(0).normal(0, 0.01, len(point))
-    assert everyone.strata.sum(axis=0).tolist() == [84, 300, 0]
+    assert everyone.called.tolist() == [128, 128, 44]
     assert found.log_likelihood == pytest.approx(by_scipy(point), abs=0.02)
     slope = (by_scipy(point + step) - by_scipy(point - step)) / 2
     assert found.by_likelihood @ step == pytest.approx(slope, rel=0.01)
@@ -137,12 +139,12 @@ def test_a_pass_is_the_declared_likelihood(monkeypatch):
 
 def test_an_anchored_sample_has_everyones_slope_and_ignores_labels():
     model, observations = bc.ClusterMixture(2), Observations.of(counted(ROWS[[0, 1] * 4000]))
-    peaks, shared = (
-        Peaks(model, observations, 2048, lambda _: NO_CELLS),
+    posterior, shared = (
+        AnchoredPosterior(model, observations, Route("anchored", 2048), lambda _: NO_CELLS),
         a_point(model, observations),
     )
-    found = peaks.everyone.at(shared)
-    density = jax.jit(peaks.target(shared, found, 1).value_and_grad)
+    found = posterior.full_data.at(shared)
+    density = jax.jit(posterior.target(shared, found, 1).value_and_grad)
     value, gradient = density(Position(shared, {}))
     wanted = found.by_likelihood + found.by_prior
     assert flattened(gradient.shared) == pytest.approx(wanted, rel=0.01, abs=5)
@@ -191,15 +193,15 @@ def test_summing_out_the_blends_gives_the_posterior_of_drawing_them(monkeypatch)
 def test_a_sample_grows_with_the_shared_sites_until_it_cannot_stand_in():
     def sizes(arms, users=40_000, **keywords):
         observations = Observations.of(counted(np.full((users, arms), 0.5), 1))
-        settings = FitSettings.of(**keywords)
-        return settings.sample_size(observations), len(settings.fitted_users(observations).users)
+        route = Route.of(FitSettings.of(**keywords), observations)
+        return route.kind, route.size, len(route.fitted(observations).users)
 
-    assert sizes(14) == (2048, 40_000)
-    assert sizes(14, users=4096) == (None, 4096)
-    assert sizes(14, max_users=40_000) == (None, 40_000)
-    assert sizes(50) == (4096, 40_000)
-    assert sizes(250) == (None, 16_384)
-    assert sizes(14, model=bc.LowRankMixture(8)) == (None, 40_000)
+    assert sizes(14) == ("anchored", 2048, 40_000)
+    assert sizes(14, users=4096) == ("everyone", 4096, 4096)
+    assert sizes(14, max_users=40_000) == ("everyone", 40_000, 40_000)
+    assert sizes(50) == ("anchored", 4096, 40_000)
+    assert sizes(250) == ("sample", 16_384, 16_384)
+    assert sizes(14, model=bc.LowRankMixture(8)) == ("everyone", 40_000, 40_000)
 
 
 def test_a_subclass_with_conditionals_of_its_own_is_moved_by_its_density_when_anchored():
