@@ -63,8 +63,8 @@ class Programs(NamedTuple):
             state, moments = jax.eval_shape(partial(_start, sampler), target, seed)
             seeds = np.zeros((chunk, 2, 2), np.uint32)
             step = lowered(partial(_advance, sampler), target, seeds, state, moments, number, rate)
-            cells = np.size(target.local.data.inputs.get("trials", ()))
-            yield QuickCompile(step) if cells <= _FEW_CELLS and not state.position.local else step
+            is_small = 0 < np.size(target.local.data.inputs.get("trials", ())) <= _FEW_CELLS
+            yield QuickCompile(step) if is_small and not state.position.local else step
             retune = lowered(partial(_retune, sampler), target, state)
             yield QuickCompile(retune) if target.capacity <= BLOCK_USERS else retune
             yield QuickCompile(lowered(partial(_start, sampler), target, seed))
