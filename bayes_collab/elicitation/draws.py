@@ -23,6 +23,7 @@ from bayes_collab.models.elicitation import (
     Hyperparameters,
     PriorDraw,
     PriorFamily,
+    with_hyperparameters,
 )
 from bayes_collab.models.protocol import Model
 from bayes_collab.models.tracing import Site
@@ -131,7 +132,7 @@ def _draw(
     draw: Program, model: Model, arms: int, noise: Noise, hyperparameters: Hyperparameters
 ) -> PriorDraw:
     with handlers.substitute(substitute_fn=noise.value):
-        return draw(model.with_hyperparameters(hyperparameters), arms)
+        return draw(with_hyperparameters(model, hyperparameters), arms)
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))

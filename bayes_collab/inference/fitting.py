@@ -30,6 +30,7 @@ from bayes_collab.inference.verdict import Verdict
 from bayes_collab.models.blocks import Layout
 from bayes_collab.models.default import chosen_model
 from bayes_collab.models.draws import Draws
+from bayes_collab.models.optional import HasTerms
 from bayes_collab.models.regression.target import RegressionTarget, Sums
 from bayes_collab.models.sites import Position
 from bayes_collab.models.tracing import NumPyroModel, unconstrain
@@ -164,8 +165,9 @@ def fit_observations(
             fitted, verdict, ended = chains.pooled(observations, route)
         else:
             fitted, verdict, ended = chains.exact(observations, route.fitted(observations))
-    notes = (*verdict.notes, *settings.model.notes(observations))
-    return Posterior(fitted, replace(verdict, notes=notes)), ended
+    if isinstance(settings.model, HasTerms):
+        verdict = replace(verdict, notes=(*verdict.notes, *settings.model.notes(observations)))
+    return Posterior(fitted, verdict), ended
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,7 @@ from bayes_collab.inference.posterior.fit import Fit, seeded
 from bayes_collab.inference.settings import FitSettings
 from bayes_collab.inference.verdict import Verdict
 from bayes_collab.models.blocks import Layout
-from bayes_collab.models.calls.weights import ANSWER
-from bayes_collab.models.default import DefaultModel
+from bayes_collab.models.default import model_with_sites
 from bayes_collab.models.draws import Draws
 from bayes_collab.models.sites import Arrays, Position, Sites
 from bayes_collab.models.tracing import NumPyroModel, is_per_user, site_bijection, trace_at
@@ -62,12 +61,9 @@ def fit_from_samples(
         raise InputError("the log has no calls, so the draws are of no posterior")
     observations = Observations.of(counts, goal, covariates)
     settings = FitSettings.of(model, OutsideSampler(), gate, goal, None)
-    if isinstance(settings.model, DefaultModel):  # the draws' sites say which it stood for
-        is_calls = isinstance(samples, Mapping) and ANSWER in samples
-        settings = replace(
-            settings,
-            model=settings.model.for_retries() if is_calls else settings.model.for_counts(),
-        )
+    if not isinstance(samples, Mapping):
+        raise InputError(f"samples must be a dict of draws by site, not {type(samples).__name__}")
+    settings = replace(settings, model=model_with_sites(settings.model, samples))
     if settings.model.reads_order and isinstance(log, pd.DataFrame):
         calls = OrderedCalls.of_log(log, counts.users, counts.arms)
         observations = replace(observations, ordered=calls)
@@ -111,7 +107,7 @@ def _unconstrained(
     trace = trace_at(model, inputs, {})
     natural: Arrays = {}
     for name in trace.unconstrained:
-        if not isinstance(samples, Mapping) or name not in samples:
+        if name not in samples:
             raise InputError(f"samples must be a dict of draws by site, and {name!r} is missing")
         natural[name], shape = (
             np.asarray(samples[name], np.float32),

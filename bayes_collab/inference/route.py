@@ -13,6 +13,7 @@ from bayes_collab.errors import InputError
 from bayes_collab.inference.settings import FitSettings
 from bayes_collab.models.blocks import Layout
 from bayes_collab.models.classes.model import in_rows
+from bayes_collab.models.optional import CanSumOut
 from bayes_collab.models.tracing import trace_at
 from bayes_collab.samplers.peers import ALONE, Peers
 
@@ -83,7 +84,8 @@ class Route:
 
 def _anchored_size(settings: FitSettings, observations: Observations) -> int:
     """How many users it takes to stand in for everyone, or 0 if the model's do not sum out."""
-    if (summed := settings.model.summed_out(observations)) is None:
+    declared = settings.model
+    if not isinstance(declared, CanSumOut) or not (summed := declared.summed_out(observations)):
         return 0
     model = summed.for_observations(observations)
     inputs = model.inputs(observations, observations.users[:1])

@@ -12,6 +12,7 @@ from bayes_collab.config import as_argument, as_json
 from bayes_collab.data.observations import GOALS, Observations, outcome_count
 from bayes_collab.errors import InputError, require_one_of, require_whole
 from bayes_collab.inference.gate import Gate
+from bayes_collab.models.priors import for_columns
 from bayes_collab.models.protocol import Model, as_model
 from bayes_collab.models.registry import MODELS, default_model
 from bayes_collab.samplers.kernels.gibbs import Gibbs
@@ -76,7 +77,7 @@ class FitSettings:
 
     def lined_up(self, arms: pd.Index) -> Model:
         """The model over these arms. Raises InputError if its priors or sites do not suit them."""
-        model = self.model.for_columns(arms, outcome_count(self.goal))
+        model = for_columns(self.model, arms, outcome_count(self.goal))
         if not model.takes_covariates:  # or else it may not run until it has them
             model.require_protocol(len(arms) * outcome_count(self.goal))
         return model

@@ -1,6 +1,6 @@
 """The default model, and the one function that picks what it stands for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -10,6 +10,7 @@ from bayes_collab.data.observations import Observations
 from bayes_collab.data.ordered import DAY, OrderedCalls, is_answer
 from bayes_collab.models.calls.model import MOST_SLOTS, CallRegression
 from bayes_collab.models.calls.timing import ROUND_BREAK
+from bayes_collab.models.calls.weights import ANSWER
 from bayes_collab.models.hierarchical.model import HierarchicalMixture
 from bayes_collab.models.protocol import Model
 
@@ -85,6 +86,13 @@ def chosen_model(
     if had_retries:
         return Choice(model.for_retries(), "this programme has had retries", True)
     return Choice(mixture, "people get one call a round")
+
+
+def model_with_sites(model: Model, sites: Collection[str]) -> Model:
+    """What the default stood for in draws that were made elsewhere."""
+    if not isinstance(model, DefaultModel):
+        return model
+    return model.for_retries() if ANSWER in sites else model.for_counts()
 
 
 def _tallies(calls: OrderedCalls) -> list[int]:

@@ -205,8 +205,3 @@ class WithEffects(Conditionals[Target]):
 
         carried = rest.local, target.local.data.inputs["covariates"]
         return jnp.nan_to_num(held.over_users(visit, None, carried)[1])
-
-
-def as_loading(matrix: np.ndarray) -> Loading:
-    """Tuples, since a model must be hashable."""
-    return tuple(map(tuple, np.atleast_2d(matrix).tolist()))

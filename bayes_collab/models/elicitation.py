@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
@@ -10,12 +11,13 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from scipy.special import expit
 
 from bayes_collab.data.ids import Id
 from bayes_collab.errors import InputError
 from bayes_collab.models.classes.model import ClassModel
+from bayes_collab.models.priors import for_columns
 from bayes_collab.models.protocol import Model
 
 Hyperparameters = dict[str, np.ndarray]  # a model's numeric arguments, with a column per arm
@@ -110,7 +112,7 @@ class PriorFamily(ABC, Generic[ModelT]):
     by_archetype: ClassVar[tuple[str, ...]] = ("concentration",)  # those with one value for each
 
     def __init__(self, model: ModelT, arms: pd.Index) -> None:
-        self.model, self.arms, self.lined_up = model, arms, model.for_columns(arms)
+        self.model, self.arms, self.lined_up = model, arms, for_columns(model, arms)
         self.rank: int = model.settings()["rank"]
         self.start = {name: np.array(x, float) for name, x in self.lined_up.hyperparameters.items()}
         for name in self.by_arm:
@@ -195,6 +197,16 @@ class BetaArchetypes(PriorFamily[ModelT]):
 
     def rows_with_shares(self, subjects: Subjects) -> list[int]:
         return subjects.with_shares + ([self.rank - 1] if subjects.hard_to_reach else [])
+
+
+def with_hyperparameters(model: ModelT, values: Mapping[str, ArrayLike]) -> ModelT:
+    """An unchecked copy whose function reads `values`, which may be JAX tracers.
+
+    It still equals `model`, so it must be called, and never fitted or saved.
+    """
+    changed = copy(model)
+    vars(changed)["hyperparameters"] = {**model.hyperparameters, **values}
+    return changed
 
 
 def draw_from_classes(model: ClassModel, arms: int) -> PriorDraw:

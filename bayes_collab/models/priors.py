@@ -4,17 +4,19 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 from pydantic import Field, PlainValidator, ValidationInfo
 
+from bayes_collab.config import Config
 from bayes_collab.data.ids import as_distinct_ids
 from bayes_collab.errors import InputError
 
 Role = Literal["arm", "user"]
+ModelT = TypeVar("ModelT", bound=Config)
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,17 +134,47 @@ class Prior:
         return repr(self.to_json()) if is_short else "..."
 
 
+def priors_of(model: Config) -> dict[str, Prior]:
+    """The settings that may be labelled by arm or by user."""
+    return {name: value for name, value in vars(model).items() if isinstance(value, Prior)}
+
+
+def for_columns(model: ModelT, arms: pd.Index, outcomes: int = 1) -> ModelT:
+    """The model with its priors lined up with `arms`, and repeated for each outcome.
+
+    Priors per user are left out, as they reach the function through `Model.inputs`.
+    """
+    lined_up = {name: x.for_columns(arms, outcomes) for name, x in priors_of(model).items()}
+    return replace(model, **lined_up) if lined_up else model
+
+
+def without_users(model: ModelT, users: pd.Index) -> ModelT:
+    """The model with no trace of these ids in its priors."""
+    kept = {name: prior.without_users(users) for name, prior in priors_of(model).items()}
+    return replace(model, **kept) if kept else model
+
+
+def treats_arms_alike(model: Config) -> bool:
+    """Whether the prior is known to be the same for every arm."""
+    by_arm = [prior.values for prior in priors_of(model).values() if prior.role == "arm"]
+    return bool(by_arm) and all(np.allclose(x, x[:, :1], equal_nan=True) for x in by_arm)
+
+
 # What follows types the fields of a model.
 
 Numbers = Sequence[float] | np.ndarray
 PriorValues: TypeAlias = float | Sequence | Mapping | np.ndarray | pd.Series | pd.DataFrame | None
 
 
-def prior_by(role: Role, *, default: float = 1.0, positive: bool = True) -> PlainValidator:
-    """Makes a field a Prior, whose other axis has one entry or one for each archetype."""
+def prior_by(
+    role: Role, *, default: float = 1.0, positive: bool = True, vector: bool = False
+) -> PlainValidator:
+    """Makes a field a Prior, whose other axis has one entry or, unless a `vector`, `rank`."""
 
     def parse(given: object, info: ValidationInfo) -> Prior:
         prior = Prior.of(str(info.field_name), given, role, default=default, positive=positive)
+        if vector and len(prior.values) > 1:
+            raise InputError(f"{info.field_name} takes one number per {role}, not a matrix")
         if "rank" in info.data:
             prior.require_size(int(role == "user"), info.data["rank"], "archetypes")
         return prior
@@ -176,6 +208,8 @@ Rank = Annotated[int, Field(ge=1, le=64)]
 PerArchetype = Annotated[float | Numbers, PlainValidator(_per_archetype)]
 PositivePair = Annotated[Numbers, positive_numbers(2, 2)]
 PriorByArm = Annotated[PriorValues, prior_by("arm")]
+ArmLogit = Annotated[PriorValues, prior_by("arm", default=np.nan, positive=False, vector=True)]
+ArmLogitSd = Annotated[PriorValues, prior_by("arm", default=0.5, vector=True)]
 
 
 def _are_positive(values: np.ndarray) -> bool:

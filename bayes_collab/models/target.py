@@ -14,7 +14,7 @@ from bayes_collab.models.anchor import Anchor
 from bayes_collab.models.blocks import Layout
 from bayes_collab.models.draws import GeneratedQuantities
 from bayes_collab.models.equilibration import equilibrated
-from bayes_collab.models.sites import Arrays, Position, Sites
+from bayes_collab.models.sites import Position, Sites
 from bayes_collab.models.tracing import NumPyroModel, Trace, trace_at
 
 # Where the log density is almost flat, as in an exponential tail, steps stay on a prior's scale.
@@ -69,6 +69,7 @@ class Target(Generic[ModelT]):
 
     # Of a step that `curvature` suggests, the share that is safe with no rejection to guard it.
     safe_share: ClassVar[float] = 1.0
+    draws_theta: ClassVar[bool] = True  # whether `generate` gives all of theta
     has_one_mode: ClassVar[bool] = False  # and `start` is near it, so that warm-up can be short
 
     @classmethod
@@ -85,7 +86,7 @@ class Target(Generic[ModelT]):
         present = layout.split(np.ones(layout.users, bool))
         row, block = np.divmod(cells[0], layout.blocks)
         cell_rows = np.where(block == np.arange(layout.blocks)[:, None], row, -1)
-        return cls._of_blocks(model, cls._with_index(model, split), present, cell_rows, cells[1])
+        return cls._of_blocks(model, split, present, cell_rows, cells[1])
 
     @classmethod
     def _of_blocks(
@@ -102,10 +103,6 @@ class Target(Generic[ModelT]):
         zeros = np.zeros(len(present), np.float32)
         blocks = Blocks(Block(inputs, present), numbers, zeros, cell_rows.astype(np.int32))  # type: ignore[arg-type]
         return cls(blocks, cell_arms.astype(np.int32), np.float32(1), model, **more)  # type: ignore[arg-type]
-
-    @classmethod
-    def _with_index(cls, model: ModelT, inputs: Arrays) -> dict[str, PyTree]:
-        return inputs
 
     def log_density(self, position: Position) -> Scalar:
         """The log posterior. JAX can differentiate it in reverse mode.
@@ -192,11 +189,6 @@ class Target(Generic[ModelT]):
     def with_baselines(self, baselines: Array) -> Self:
         return replace(self, local=self.local._replace(baseline=baselines))
 
-    def with_anchor(self, anchor: Anchor) -> Self:
-        return replace(
-            self, local=self.local._replace(data=self.local.data._replace(anchor=anchor))
-        )
-
     def is_wide(self, position: Position) -> bool:
         """Whether there are so many arms that metrics should be diagonal."""
         arms = np.shape(self.local.data.inputs.get("trials", ()))[-1]
@@ -214,12 +206,12 @@ class Target(Generic[ModelT]):
 
     def diagonal_curvature(self, position: Position) -> Float[Array, " shared"]:
         size = len(ravel_pytree(position.shared)[0])
-        return equilibrated(self._hessian_product(position), size, LEAST_CURVATURE)
+        return equilibrated(_hessian_product(self, position), size, LEAST_CURVATURE)
 
     def curvature(self, position: Position) -> Float[Array, "shared shared"]:
         """The Hessian in the flattened shared sites, with its eigenvalues made positive."""
         size = len(ravel_pytree(position.shared)[0])
-        hessian = jax.lax.map(self._hessian_product(position), jnp.eye(size))
+        hessian = jax.lax.map(_hessian_product(self, position), jnp.eye(size))
         values, vectors = jnp.linalg.eigh(jnp.nan_to_num(hessian))
         precision = vectors * jnp.maximum(jnp.abs(values), LEAST_CURVATURE) @ vectors.T
         return precision + _DIAGONAL_SHARE * jnp.diag(jnp.diag(precision))
@@ -257,19 +249,6 @@ class Target(Generic[ModelT]):
         arm_mean = sums / jnp.maximum(users, 1)
         return GeneratedQuantities(shared, log_likelihood, arm_mean, cells), theta
 
-    def empty_theta(self) -> ThetaByBlock | None:
-        """Zeros in the shape of `generate`'s theta."""
-        return jnp.zeros(self.local.data.inputs["trials"].shape)
-
-    def _hessian_product(self, position: Position) -> Callable[[Array], Array]:
-        point, unravel = ravel_pytree(position.shared)
-
-        def gradient(point: Array) -> Array:
-            by_shared = self.value_and_grad(position._replace(shared=unravel(point)))[1].shared
-            return ravel_pytree(by_shared)[0]
-
-        return lambda vector: jax.jvp(gradient, (point,), (vector,))[1]
-
     def _shared_trace(self, shared: Sites) -> Trace:
         """A run whose shared sites are wanted. One user stands in for all."""
         inputs = jax.tree.map(lambda leaf: leaf[0, :1], self.local.data.inputs)
@@ -277,6 +256,16 @@ class Target(Generic[ModelT]):
 
     def _origin(self) -> Position:
         return trace_at(self.model, take_block(self.local.data.inputs, 0), {}).position()
+
+
+def _hessian_product(target: Target, position: Position) -> Callable[[Array], Array]:
+    point, unravel = ravel_pytree(position.shared)
+
+    def gradient(point: Array) -> Array:
+        by_shared = target.value_and_grad(position._replace(shared=unravel(point)))[1].shared
+        return ravel_pytree(by_shared)[0]
+
+    return lambda vector: jax.jvp(gradient, (point,), (vector,))[1]
 
 
 def take_block(blocks: PyTree, index: int | Array) -> PyTree:

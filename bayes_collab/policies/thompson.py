@@ -17,6 +17,7 @@ from bayes_collab.inference.gate import Gate
 from bayes_collab.inference.posterior.queries import Posterior
 from bayes_collab.inference.settings import FitSettings
 from bayes_collab.inference.verdict import Verdict
+from bayes_collab.models.priors import treats_arms_alike, without_users
 from bayes_collab.models.prospects import LooksAhead
 from bayes_collab.planning.plan import Plan
 from bayes_collab.planning.request import Request
@@ -118,7 +119,7 @@ class ThompsonSampling(SavablePolicy):
         super().forget(ids)
         if self._covariates is not None:  # it may hold those of someone who was never called
             self._posterior = None
-        model = self._fitting.model.without_users(ids)
+        model = without_users(self._fitting.model, ids)
         if model != self._fitting.model:
             self._fitting, self._posterior = replace(self._fitting, model=model), None
 
@@ -208,7 +209,7 @@ class ThompsonSampling(SavablePolicy):
         count = int(np.clip(_DRAWN_CELLS // cells, _FEWEST_DRAWS, _MOST_DRAWS))
         is_prior = not len(self.counts.users)
         exploration, block = self._exploration, rates.block
-        is_toss_up = is_prior and exploration != 0 and posterior.fit.model.treats_arms_alike()
+        is_toss_up = is_prior and exploration != 0 and treats_arms_alike(posterior.fit.model)
         if is_prior:
             # Users look alike now, so a few draws shared by all would crowd them onto a few arms.
             block = min(block, max(32, len(users) // _PRIOR_BLOCKS))

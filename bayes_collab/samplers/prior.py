@@ -18,11 +18,7 @@ _CHAINS, _DRAWS = 4, 1024
 
 def prior_draws(model: Model, observations: Observations, rng: np.random.Generator) -> Draws:
     """`model` is lined up with the observations. One stranger stands in for all users."""
-    no_calls = np.zeros((1, observations.trials.shape[1]), np.int32)
-    inputs = {"trials": no_calls, "successes": no_calls}
-    inputs = (
-        {} if model.reads_order else inputs | model.covariate_inputs(observations, pd.RangeIndex(1))
-    )
+    inputs = {} if model.reads_order else model.inputs(observations, pd.RangeIndex(1))
     seed = np.int32(rng.integers(2**31))
     shared, values = jax.tree.map(
         lambda leaf: np.asarray(leaf).reshape(_CHAINS, _DRAWS, *leaf.shape[1:]),

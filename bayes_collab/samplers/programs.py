@@ -102,7 +102,7 @@ def _start(sampler: Sampler, target: Target, seed: Seed) -> tuple[State, Moments
     position = target.start(key_of(seed))
     # A kernel may start with Python's numbers.
     tuning = jax.tree.map(jnp.asarray, sampler.kernel(target).init(position))
-    theta = target.empty_theta()
+    theta = jnp.zeros(target.local.data.inputs["trials"].shape) if target.draws_theta else None
     sums = None if theta is None else (theta, theta)
     return State(position, tuning), Moments(jnp.zeros(()), sums)
 

@@ -13,7 +13,7 @@ from bayes_collab.errors import InputError
 from bayes_collab.evaluation.pilots.design import CONTROL
 from bayes_collab.history import CallHistory, standing
 from bayes_collab.history.users import find
-from bayes_collab.models.calls.rates import CallRates
+from bayes_collab.models.optional import FollowsCalls
 from bayes_collab.storage.folder import Record
 from bayes_collab.storage.migrations.dated_model import DatedMixture
 from bayes_collab.storage.state import State
@@ -70,7 +70,7 @@ def explain(state: State, user: str) -> Explanation:
         )
     calls = _calls_to(known, history).drop(columns=["user", "export"]).dropna(axis=1, how="all")
     phone_off = None
-    if posterior is not None and isinstance(posterior.fit.rates, CallRates):
+    if posterior is not None and isinstance(posterior.fit.rates, FollowsCalls):
         day = outcomes.day_number(record["start"]) if record.get("start") else None
         day = day or (outcomes.last_day(history) or 0) + 1
         chance = posterior.fit.rates.unreachable(known, day * DAY + DAY // 2)

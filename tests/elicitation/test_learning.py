@@ -7,6 +7,7 @@ import bayes_collab as bc
 from bayes_collab.cli.main import main
 from bayes_collab.elicitation import PickUp
 from bayes_collab.models.cluster.elicitation import ClusterFamily
+from bayes_collab.models.priors import for_columns
 
 ARMS = ["morning", "noon", "afternoon", "evening"]
 TYPES = np.array([[0.8, 0.3, 0.1, 0.3], [0.2, 0.3, 0.1, 0.9]])
@@ -57,7 +58,7 @@ def test_a_weaker_prior_is_wider(posterior):
 
 def test_archetypes_survive_label_switching_and_follow_their_arms(posterior):
     arms = ["evening", "night", "morning"]
-    model = bc.elicit(arms, past=posterior, strength=PEOPLE).model.for_columns(pd.Index(arms))
+    model = for_columns(bc.elicit(arms, past=posterior, strength=PEOPLE).model, pd.Index(arms))
     alpha, beta = (np.array(model.settings()[name]) for name in ("alpha", "beta"))
     means = sorted((alpha / (alpha + beta)).tolist())
     assert means[0][0] < 0.35 and means[0][2] > 0.75 and means[1][0] > 0.75 and means[1][2] < 0.35

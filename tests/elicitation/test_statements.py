@@ -12,6 +12,7 @@ from scipy import stats
 import bayes_collab as bc
 from bayes_collab.elicitation import ElicitationWarning, HardToReach, PickUp, Routine
 from bayes_collab.elicitation.draws import Noise
+from bayes_collab.models.priors import for_columns, priors_of
 from bayes_collab.reports import plot_prior
 
 ARMS = ["morning", "noon", "afternoon", "evening"]
@@ -23,8 +24,8 @@ each_model = pytest.mark.parametrize("model", MODELS, ids=lambda model: type(mod
 def numpyro_draws(model):
     """Draws x arms of the population's rate and of one person's, then V and the mean shares."""
     people = pd.Index(["other", "early"])
-    own = {n: x.for_users(people, people) for n, x in model.priors.items() if x.is_per_user}
-    lined_up, none = model.for_columns(pd.Index(ARMS)), np.zeros((2, len(ARMS)), int)
+    own = {n: x.for_users(people, people) for n, x in priors_of(model).items() if x.is_per_user}
+    lined_up, none = for_columns(model, pd.Index(ARMS)), np.zeros((2, len(ARMS)), int)
 
     def one(key):
         sites = handlers.trace(handlers.seed(lined_up, key)).get_trace(none, none, **own)

@@ -17,6 +17,8 @@ from bayes_collab.models.classes.likelihood import Classes
 from bayes_collab.models.classes.rates import ClassBelief, ClassDraws
 from bayes_collab.models.classes.tally import tally_blocks
 from bayes_collab.models.classes.target import block_log_joint
+from bayes_collab.models.elicitation import with_hyperparameters
+from bayes_collab.models.priors import for_columns, without_users
 from bayes_collab.models.registry import MODELS
 from bayes_collab.models.tracing import trace_at
 
@@ -90,7 +92,9 @@ def test_traced_hyperparameters_give_the_prior_of_the_same_arguments(kind, name,
         counts = jnp.ones((1, 2), int)
         return trace_at(model, {"trials": counts, "successes": counts}, {}).log_prior()
 
-    traced = jax.jit(lambda x: log_prior(kind(2).with_hyperparameters({name: x})))(jnp.array(value))
+    traced = jax.jit(lambda x: log_prior(with_hyperparameters(kind(2), {name: x})))(
+        jnp.array(value)
+    )
     declared, default = jax.jit(lambda: (log_prior(kind(2, **{name: value})), log_prior(kind(2))))()
     assert float(traced) == pytest.approx(float(declared), rel=1e-5)
     assert float(traced) != pytest.approx(float(default), rel=1e-3)
@@ -98,14 +102,14 @@ def test_traced_hyperparameters_give_the_prior_of_the_same_arguments(kind, name,
 
 def test_forgetting_users_removes_their_priors_and_a_repr_never_shows_them():
     model = bc.LowRankMixture(2, lam={"ana": [1, 2], "bo": [3, 4]})
-    assert model.without_users(pd.Index(["ana"])) == bc.LowRankMixture(2, lam={"bo": [3, 4]})
-    assert model.without_users(pd.Index(["ana", "bo"])) == bc.LowRankMixture(2)
+    assert without_users(model, pd.Index(["ana"])) == bc.LowRankMixture(2, lam={"bo": [3, 4]})
+    assert without_users(model, pd.Index(["ana", "bo"])) == bc.LowRankMixture(2)
     assert "ana" not in repr(model)
 
 
 def test_labelled_priors_follow_ids_and_not_positions():
     model = bc.LowRankMixture(rank=2, alpha={"late": 3, "early": 5}, lam={"bo": [2, 4]})
-    lined_up = model.for_columns(pd.Index(["early", "noon", "late"]), 2)
+    lined_up = for_columns(model, pd.Index(["early", "noon", "late"]), 2)
     assert lined_up.settings()["alpha"] == [[5, 1, 3, 5, 1, 3]]
     users = pd.Index(["ana", "bo"])
     nothing = Observations.of(Counts.empty(pd.Index(["early"])).for_users(users))

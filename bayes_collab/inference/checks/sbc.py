@@ -20,8 +20,7 @@ from bayes_collab.inference.posterior.fit import Fit
 from bayes_collab.inference.posterior.queries import Posterior
 from bayes_collab.inference.settings import FitSettings
 from bayes_collab.inference.verdict import Verdict
-from bayes_collab.models.calls.rates import CallRates
-from bayes_collab.models.calls.simulation import NOT_DIALLED
+from bayes_collab.models.optional import FollowsCalls
 from bayes_collab.models.protocol import as_model
 from bayes_collab.models.rates import binomial_log_likelihood
 from bayes_collab.models.tracing import NumPyroModel
@@ -134,14 +133,14 @@ def _of_calls(
     settings: FitSettings, prior: Fit, pick: int, weeks: int, kept: int, rng: np.random.Generator
 ) -> tuple[pd.DataFrame, pd.Series]:
     """The same for calls in order. Each week a user's arms are tried in turn, until an answer."""
-    assert isinstance(prior.rates, CallRates)
+    assert isinstance(prior.rates, FollowsCalls)
     users, arms = prior.table.users, prior.arms
     row, week, arm = np.indices((len(users), weeks, len(arms))).reshape(3, -1)
     minute = prior.rates.timing.start + WEEK * week + 1 + arm * (DAY // 2 // len(arms))
     design = OrderedCalls.of(row, arm, minute, np.full(len(row), Outcome.MISSED), users=len(users))
     outcome = prior.rates.simulate(users, design, np.array([pick]), rng)[0]
     calls = OrderedCalls.of(
-        *(x[outcome != NOT_DIALLED] for x in (row, arm, minute, outcome)), users=len(users)
+        *(x[outcome >= 0] for x in (row, arm, minute, outcome)), users=len(users)
     )
     told = calls.tally(len(arms)).mT.astype(np.int32)
     counts = Counts(users, arms, told.sum(axis=0), told[Outcome.ANSWERED])
@@ -151,7 +150,7 @@ def _of_calls(
     def quantities(source: Fit, draws: np.ndarray) -> pd.DataFrame:
         found = {"log likelihood": source.cell_log_likelihood(counts, draws).sum(axis=1)}
         found |= {name: source.rates.of_shared(x)[draws] for name, x in source.scalars.items()}
-        for site, labels in source.model.labels().items():
+        for site, labels in source.terms.items():
             weights = source.rates.of_shared(source.draws.shared[site])[draws]
             found |= {f"{site}[{labels[at]}]": weights[:, at] for at in (0, -1)}
         return pd.DataFrame(found)

@@ -11,9 +11,9 @@ from bayes_collab.inference.findings import Check
 from bayes_collab.inference.posterior.fit import Fit, seeded
 from bayes_collab.inference.posterior.prediction import predict
 from bayes_collab.inference.posterior.queries import Posterior
-from bayes_collab.models.calls.rates import CallRates
 from bayes_collab.models.calls.simulation import stops_at_an_answer
 from bayes_collab.models.calls.timing import ROUND_BREAK
+from bayes_collab.models.optional import FollowsCalls
 from bayes_collab.models.rates import spaced
 
 ATTEMPT, RUN, ARM_RATE = "attempt ", "after ", "rate in arm "  # how the table's rows start
@@ -88,7 +88,7 @@ def _reason(statistic: str, row: pd.Series) -> str:
 
 
 def _own(fit: Fit) -> tuple[np.ndarray, ...]:
-    if not fit.observations.ordered or not isinstance(fit.rates, CallRates):
+    if not fit.observations.ordered or not isinstance(fit.rates, FollowsCalls):
         raise InputError("this fit does not follow calls in order, so give it later `calls`")
     users = fit.observations.users
     most = max(1, len(users) * _CHECKED_CALLS // len(fit.observations.ordered))
@@ -112,7 +112,7 @@ def _simulated(fit: Fit, rng: np.random.Generator) -> dict[str, dict[str, float]
     Where rounds stop at an answer only their first calls count, since only those are sure to be
     dialled in both.
     """
-    assert isinstance(fit.rates, CallRates)
+    assert isinstance(fit.rates, FollowsCalls)
     users = fit.table.users[spaced(len(fit.table.users), _SIMULATED_USERS)]
     whole = fit.rates.calls(users)
     is_early = np.arange(len(whole)) - whole.starts[whole.rows] < _SIMULATED_CALLS

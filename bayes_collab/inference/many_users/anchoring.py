@@ -14,6 +14,7 @@ from bayes_collab.inference.route import Route
 from bayes_collab.models.blocks import Layout
 from bayes_collab.models.classes.model import ClassModel
 from bayes_collab.models.classes.target import ClassTarget
+from bayes_collab.models.optional import CanSumOut
 from bayes_collab.models.protocol import Model
 from bayes_collab.models.sites import Arrays, Position, flattened, unflattened
 from bayes_collab.models.target import Cells
@@ -39,6 +40,7 @@ class AnchoredPosterior:
         route: Route,
         pick_cells: Callable[[tuple[int, int]], Cells],
     ) -> None:
+        assert isinstance(model, CanSumOut)
         summed, self.peers = model.summed_out(observations), route.peers
         assert isinstance(summed, ClassModel)
         if self.peers.count > 1:

@@ -252,7 +252,7 @@ def _labelled(fit: Fit, counts: Counts, found: Mapping[str, Variables], stride: 
         "arm": _labels(counts.arms),
         "column": _labels(fit.table.arms),
         "monitored_cell": np.array(list(_monitored_cells(fit)), object),
-        **{f"{site}_dim_0": np.array(x, object) for site, x in fit.model.labels().items()},
+        **{f"{site}_dim_0": np.array(x, object) for site, x in fit.terms.items()},
     }
 
     def dataset(variables: Variables) -> xr.Dataset:

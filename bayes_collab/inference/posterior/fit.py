@@ -17,6 +17,7 @@ from bayes_collab.inference.route import Route
 from bayes_collab.inference.settings import FitSettings
 from bayes_collab.models.archetypes import Archetypes, relabelled
 from bayes_collab.models.draws import Draws
+from bayes_collab.models.optional import HasTerms
 from bayes_collab.models.protocol import Model
 from bayes_collab.models.rates import DrawNumbers, Rates
 from bayes_collab.models.sites import Arrays
@@ -116,6 +117,11 @@ class Fit:
     @property
     def scalars(self) -> Arrays:
         return {name: x for name, x in self.draws.generated.shared.items() if x.ndim == 2}
+
+    @property
+    def terms(self) -> dict[str, list[str]]:
+        """For the vector sites whose values have names."""
+        return self.model.labels() if isinstance(self.model, HasTerms) else {}
 
     @cached_property
     def is_finite(self) -> bool:

@@ -31,7 +31,13 @@ from bayes_collab.models.calls.terms import Slots
 from bayes_collab.models.calls.timing import Timing, dealt
 from bayes_collab.models.calls.weights import ANSWER, ENGAGEMENT, UNREACHABLE, Regressions
 from bayes_collab.models.draws import Draws
-from bayes_collab.models.priors import PositivePair, PriorValues, Rank, prior_by
+from bayes_collab.models.priors import (
+    ArmLogit,
+    ArmLogitSd,
+    PositivePair,
+    Rank,
+    for_columns,
+)
 from bayes_collab.models.protocol import Model
 from bayes_collab.models.target import Cells
 
@@ -69,8 +75,8 @@ class CallRegression(Model):
     """
 
     rank: Rank = 8
-    arm_logit: Annotated[PriorValues, prior_by("arm", default=np.nan, positive=False)] = None
-    arm_logit_sd: Annotated[PriorValues, prior_by("arm", default=0.5)] = 0.5
+    arm_logit: ArmLogit = None
+    arm_logit_sd: ArmLogitSd = 0.5
     mu_sd: Annotated[float, Field(gt=0)] = 1.5
     retry_after_an_hour: PositivePair | None = None
     retry_next_day: PositivePair | None = None
@@ -84,9 +90,6 @@ class CallRegression(Model):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("arm_logit", "arm_logit_sd"):
-            if len(self.priors[name].values) > 1:
-                raise InputError(f"{name} takes one number per arm, not a matrix")
         for name, (low, high) in self._beliefs.items():
             if not low < high < 1:
                 raise InputError(f"{name} must be a low and a high share below 1, not {low, high}")
@@ -130,7 +133,7 @@ class CallRegression(Model):
         )
 
     def for_observations(self, observations: Observations) -> Self:
-        model, arms = copy(self.for_columns(observations.arms)), observations.arms
+        model, arms = copy(for_columns(self, observations.arms)), observations.arms
         slots = Slots(tuple(in_natural_order(arms).get_indexer(arms).tolist()), self.rank)
         sites = [ANSWER] + [UNREACHABLE] * timing_of(observations).has_statuses
         sites += [ENGAGEMENT] * (observations.outcomes > 1)

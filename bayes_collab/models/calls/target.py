@@ -33,7 +33,7 @@ class CallTarget(Target[NumPyroModel]):
     normal: Laplace = field(kw_only=True)  # over the flattened sites
     first_calls: dict[str, Float[Array, "weights arms cells"]] = field(kw_only=True)
 
-    has_one_mode = True
+    has_one_mode, draws_theta = True, False
 
     @classmethod
     def of_calls(
@@ -87,9 +87,6 @@ class CallTarget(Target[NumPyroModel]):
         sites = self._shared_trace(position.shared).values(per_user=False)
         fit = self.log_likelihood(position.shared)
         return GeneratedQuantities(sites, fit, theta.mean(axis=1), cells), None
-
-    def empty_theta(self) -> None:
-        return None
 
     def _shared_trace(self, shared: Sites) -> Trace:
         return trace_at(self.model, {}, shared)

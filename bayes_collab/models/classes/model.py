@@ -29,6 +29,7 @@ from bayes_collab.models.classes.target import ClassTarget
 from bayes_collab.models.conditionals import Conditionals
 from bayes_collab.models.covariates import Design
 from bayes_collab.models.draws import Draws
+from bayes_collab.models.effects_model import EffectsModel
 from bayes_collab.models.protocol import CountTable, Model
 from bayes_collab.models.sites import USER_PLATE
 from bayes_collab.models.target import Cells
@@ -37,7 +38,7 @@ from bayes_collab.models.tracing import notice_edits
 NO_CELLS = np.zeros(0, int), np.zeros(0, int)
 
 
-class ClassModel(Model):
+class ClassModel(EffectsModel):
     """A subclass has only to declare its shared sites, in `classes`.
 
     To take covariates it also defines `loadings`, whose offsets shift the classes' log weights.
@@ -68,7 +69,7 @@ class ClassModel(Model):
 
     @property
     def takes_covariates(self) -> bool:
-        return super().takes_covariates and bool(self.loadings())
+        return super().takes_covariates and self.takes_design
 
     def classes(self, arms: int) -> Classes:
         """Sample the shared sites, and return the classes that they make."""

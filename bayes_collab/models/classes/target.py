@@ -1,8 +1,8 @@
 """The target of a class model, whose users are summed out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,13 +10,15 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree, Scalar
 
+from bayes_collab.models.anchor import Anchor
+from bayes_collab.models.blocks import Layout
 from bayes_collab.models.classes.likelihood import Classes, DeclaresClasses
 from bayes_collab.models.classes.tally import rising_sums, rising_totals, tally_blocks
 from bayes_collab.models.covariates import Design
 from bayes_collab.models.distributions import beta_draw, inside, log_sum_exp
 from bayes_collab.models.draws import GeneratedQuantities
-from bayes_collab.models.sites import Arrays, Position, Sites
-from bayes_collab.models.target import LEAST_CURVATURE, Block, Target
+from bayes_collab.models.sites import Position, Sites
+from bayes_collab.models.target import LEAST_CURVATURE, Block, Cells, Target
 from bayes_collab.models.tracing import Trace, model_edits, trace_at
 
 # With few users a class, their scores span too few directions to be a metric on their own.
@@ -27,12 +29,21 @@ _DIAGONAL_SHARE = 0.05
 @dataclass(frozen=True)
 class ClassTarget(Target[DeclaresClasses]):
     safe_share: ClassVar[float] = 0.4  # a class's curvature grows with its weight, which drifts
+    draws_theta = False
 
     @classmethod
-    def _with_index(cls, model: DeclaresClasses, inputs: Arrays) -> dict[str, PyTree]:
-        if not _has_concentration(model, inputs["trials"].shape[-1], model_edits()):
-            return inputs
-        return {**inputs, "tally": tally_blocks(inputs["trials"], inputs["successes"])}
+    def of(
+        cls, model: DeclaresClasses, inputs: dict[str, PyTree], layout: Layout, cells: Cells
+    ) -> Self:
+        target = super().of(model, inputs, layout, cells)
+        if _has_concentration(model, inputs["trials"].shape[-1], model_edits()):
+            split = target.local.data.inputs
+            split["tally"] = tally_blocks(split["trials"], split["successes"])
+        return target
+
+    def with_anchor(self, anchor: Anchor) -> Self:
+        data = self.local.data._replace(anchor=anchor)
+        return replace(self, local=self.local._replace(data=data))
 
     def classes(self, shared: Sites) -> Classes:
         return self._shared_trace(shared).result
@@ -141,9 +152,6 @@ class ClassTarget(Target[DeclaresClasses]):
         shares = sizes[0] / sizes[0].sum() if sizes else jnp.exp(log_weights)
         shared, arm_mean = trace.values(per_user=False), shares @ rates
         return GeneratedQuantities(shared, log_likelihood, arm_mean, cells), None
-
-    def empty_theta(self) -> None:
-        return None
 
     def _shared_trace(self, shared: Sites) -> Trace:
         arms = self.local.data.inputs["trials"].shape[-1]

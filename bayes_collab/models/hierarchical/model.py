@@ -18,6 +18,8 @@ from bayes_collab.models.conditionals import Conditionals
 from bayes_collab.models.distributions import EitherArray
 from bayes_collab.models.hierarchical.conditionals import HierarchicalConditionals
 from bayes_collab.models.priors import (
+    ArmLogit,
+    ArmLogitSd,
     Numbers,
     PerArchetype,
     PositivePair,
@@ -75,8 +77,8 @@ class HierarchicalMixture(ClassModel):
     levels: Annotated[Numbers, positive_numbers(2, 16)] = (1, 1, 1)
     hard_to_reach: PositivePair | None = None
     concentration: PerArchetype = 2.0
-    arm_logit: Annotated[PriorValues, prior_by("arm", default=np.nan, positive=False)] = None
-    arm_logit_sd: Annotated[PriorValues, prior_by("arm", default=0.5)] = 0.5
+    arm_logit: ArmLogit = None
+    arm_logit_sd: ArmLogitSd = 0.5
     routines: Annotated[PriorValues, prior_by("arm", default=0.0, positive=False)] = 0.0
     mu_sd: Annotated[float, Field(gt=0)] = 1.5
     arm_spread: PositivePair = (0.5, 0.7)
@@ -89,9 +91,6 @@ class HierarchicalMixture(ClassModel):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("arm_logit", "arm_logit_sd"):
-            if len(self.priors[name].values) > 1:
-                raise InputError(f"{name} takes one number per arm, not a matrix")
         if self.hard_to_reach is not None and max(self.hard_to_reach) >= 1:
             raise InputError(
                 f"hard_to_reach is a share and a factor below 1, not {self.hard_to_reach!r}"

@@ -18,12 +18,13 @@ from bayes_collab.models.conditionals import Conditionals
 from bayes_collab.models.covariates import Design
 from bayes_collab.models.distributions import NegativeLogBeta, Pulls
 from bayes_collab.models.draws import Draws
+from bayes_collab.models.effects_model import EffectsModel
 from bayes_collab.models.low_rank.archetypes import BlendedArchetypes
 from bayes_collab.models.low_rank.conditionals import LowRankConditionals, stretch
 from bayes_collab.models.low_rank.quadrature import degree_for
 from bayes_collab.models.low_rank.summed import SummedArchetypes, SummedBlends
-from bayes_collab.models.priors import PriorByArm, PriorValues, Rank, prior_by
-from bayes_collab.models.protocol import CountTable, Model
+from bayes_collab.models.priors import PriorByArm, PriorValues, Rank, prior_by, priors_of
+from bayes_collab.models.protocol import CountTable
 from bayes_collab.models.rates import Rates
 from bayes_collab.models.sites import SOFTPLUS, USER_PLATE
 
@@ -32,7 +33,7 @@ _COVERED_SHARE = 0.99  # of the users, whose number of calls the rule is chosen 
 
 
 @dataclass(frozen=True)
-class LowRankMixture(Model):
+class LowRankMixture(EffectsModel):
     """Each user is a blend of `rank` archetypes, and each archetype has a rate per arm.
 
         u[i,c] ~ Exponential(lam[i,c])       U[i,:] = softmax(u[i,:])
@@ -118,7 +119,7 @@ class LowRankMixture(Model):
 
     @property
     def lam_is_per_user(self) -> bool:
-        return self.priors["lam"].is_per_user
+        return priors_of(self)["lam"].is_per_user
 
     def loadings(self) -> dict[str, np.ndarray]:
         return {"archetype": np.eye(self.rank)}
@@ -139,4 +140,4 @@ class LowRankMixture(Model):
     def archetypes(self, observations: Observations, draws: Draws) -> Archetypes:
         if draws.anchor and (summed := self.summed_out(observations)):
             return SummedArchetypes(summed.rates(observations, draws), draws.generated.shared)
-        return BlendedArchetypes(self._drawn_rates(observations, draws), draws.generated.shared)
+        return BlendedArchetypes(super().rates(observations, draws), draws.generated.shared)

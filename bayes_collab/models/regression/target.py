@@ -43,6 +43,8 @@ class Sums(NamedTuple):
 class RegressionTarget(Target[NumPyroModel]):
     """The model takes `sums`, and records the matrix to monitor, arms x anything, as "B"."""
 
+    draws_theta = False
+
     @classmethod
     def of_sums(cls, model: NumPyroModel, sums: Sums, cells: Cells) -> Self:
         """One block holds everything. `cells` are arms and features."""
@@ -63,9 +65,6 @@ class RegressionTarget(Target[NumPyroModel]):
         matrix = shared.pop("B")
         cells = matrix[self.cell_arms, self.local.cell_rows[0]]
         return GeneratedQuantities(shared, trace.log_observed(), matrix.mean(axis=1), cells), None
-
-    def empty_theta(self) -> None:
-        return None
 
     def _shared_trace(self, shared: Sites) -> Trace:
         return trace_at(self.model, {"sums": self.sums}, shared)

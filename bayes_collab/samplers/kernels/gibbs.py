@@ -8,6 +8,7 @@ from jaxtyping import Array, PRNGKeyArray, Scalar
 
 from bayes_collab.errors import InputError
 from bayes_collab.models.conditionals import Conditionals
+from bayes_collab.models.optional import CanAnchor
 from bayes_collab.models.protocol import Model
 from bayes_collab.models.target import Target
 from bayes_collab.samplers.kernels.hamiltonian import hamiltonian_move
@@ -55,7 +56,9 @@ class Gibbs(Sampler):
 
 
 def _conditionals(model: Model, is_anchored: bool = False) -> Conditionals:
-    conditionals = model.anchored_conditionals() if is_anchored else model.conditionals()
+    if is_anchored and isinstance(model, CanAnchor):
+        return model.anchored_conditionals()
+    conditionals = model.conditionals()
     if conditionals is None:
         raise InputError(
             f"Gibbs needs a model's conditionals, and {model!r} has none. Use NUTS() or SGLD()"
