@@ -41,6 +41,7 @@ from bayes_collab.data.counts import Counts
 from bayes_collab.evaluation import make_problem
 from bayes_collab.history import CallHistory
 from bayes_collab.storage import folder as folders
+from bayes_collab.storage.programme import Programme
 from bayes_collab.storage.state import State, read_state, write_state
 from benchmarks import big_programme
 from benchmarks.rivals import VowpalWabbit
@@ -107,9 +108,10 @@ def prepare_week(folder: Path, users: int, week: int) -> None:
         if folders.commit_id(path):
             state = read_state(path)
         else:
-            state = State(bc.ThompsonSampling(big_programme.SLOTS.labels))
-            state.policy.observe(CallHistory([], slots=big_programme.SLOTS))
-        held = state.policy.history
+            policy = bc.ThompsonSampling(big_programme.SLOTS.labels)
+            policy.observe(CallHistory([], slots=big_programme.SLOTS))
+            state = State(policy.history, policy, Programme())
+        held = state.history
         if held.exports_added > week:
             sys.exit(f"{path} is past week {week}. Give later --weeks, or another folder")
         for number in trange(held.exports_added + 1, week, desc="history", disable=None):

@@ -75,7 +75,7 @@ def impact(
         columns = questions.breakdown_columns(state, roster, column_names(by))
         results.append(_found(questions.impact(state, by=columns, rule=rule, level=level), report))
     if gain is not None or not pilots:
-        history = state.policy.history if state else questions.history_of(logs, reading)
+        history = state.history if state else questions.history_of(logs, reading)
         share = control or (pilots[-1]["share"] if pilots else _USUAL_CONTROL)
         options = {"gain": _USUAL_GAIN if gain is None else gain, "power": power, "level": level}
         panel = outcomes.weekly_panel(history, rounds)

@@ -1,4 +1,4 @@
-"""The calls that a policy has been told of, each of them once."""
+"""Every call of a programme, each of them once, and who its people are."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
@@ -14,9 +14,10 @@ from bayes_collab.cores import in_order
 from bayes_collab.data.arrays import values, with_columns
 from bayes_collab.data.calls import Database, connect
 from bayes_collab.data.counts import Counts, factorized
+from bayes_collab.data.covariates import checked, only, updated
 from bayes_collab.data.days import first_far_day, named
 from bayes_collab.data.ids import Id, as_distinct_ids, as_ids, in_natural_order, joined
-from bayes_collab.data.ordered import OrderedCalls
+from bayes_collab.data.ordered import DAY, OrderedCalls
 from bayes_collab.data.people import DEFAULT_RULES, IdRules
 from bayes_collab.data.slots import Slots
 from bayes_collab.errors import InputError, notify
@@ -62,7 +63,7 @@ def _all_or_nothing(method: Callable[_Arguments, _Result]) -> Callable[_Argument
 
 
 class CallHistory:
-    """Every call so far, and the people who are not to be called again.
+    """Every call so far, people's covariates, and who is not to be called again.
 
     Calls are kept in `segments`, one for each export. Those known only as counts are kept in
     `balance`. Attributes are replaced and never changed in place, so `copy.copy` gives a history
@@ -87,6 +88,7 @@ class CallHistory:
         self.segments: tuple[Segment, ...] = ()
         self.ordering: Ordering | None = None  # what `ordered` found, until calls are read anew
         self.exports_added = 0  # so the number of a dropped export is never used again
+        self.covariates: pd.DataFrame | None = None  # the latest values, by user
         self.do_not_call = DoNotCall()
         self.old_ledger: OldLedger | None = None
         self.rules, self.slots = rules, slots
@@ -107,6 +109,14 @@ class CallHistory:
         None if no call has a date, or if that depends on the order of day and month.
         """
         return last_day(self.segments, self.date_order)
+
+    def newest_call(self) -> np.datetime64 | None:
+        """Its local minute, or its midnight if it has no clock. A stray date is ignored."""
+        if (day := self.last_day) is None:
+            return None
+        minutes = self.ordered().minute
+        newest = minutes.max(initial=day * DAY, where=minutes < (day + 1) * DAY)
+        return np.datetime64(int(newest), "m")
 
     def add(self, log: pd.DataFrame | Counts) -> pd.DataFrame | Counts:
         """Add a log, all or nothing, and return the part of it that was new.
@@ -268,7 +278,7 @@ class CallHistory:
 
     @_all_or_nothing
     def forget(self, users: Iterable[Id]) -> None:
-        """Erase these users' calls, and put them on the do-not-call list."""
+        """Erase these users' calls and covariates, and put them on the do-not-call list."""
         ids, known = as_ids(users, "user").unique(), self.counts.users
         if not len(ids):
             return
@@ -277,6 +287,7 @@ class CallHistory:
         # An earlier release may have kept two spellings of one person apart.
         self._erase(np.isin(np.arange(len(known)), found) | (find(known, listed, self.rules) >= 0))
         self.do_not_call = self.do_not_call.plus(listed, self.rules)
+        self.covariates = self.current_covariates()
 
     def readmit(self, users: Iterable[Id]) -> None:
         """Take these users off the do-not-call list."""
@@ -299,6 +310,33 @@ class CallHistory:
         if known[found[found >= 0]].equals(users[found >= 0]):
             return users
         return joined(known, users)[np.where(found < 0, len(known) + np.arange(len(users)), found)]
+
+    def known_once_each(self, users: pd.Index, where: str = "") -> pd.Index:
+        """As `known_as`, but two spellings of one person are an error."""
+        known = self.known_as(users)
+        if known is not users and not known.is_unique:
+            first, second = users[known == known[known.duplicated()][0]].tolist()[:2]
+            raise InputError(f"users {first!r} and {second!r}{where} are one person, listed twice")
+        return known
+
+    def current_covariates(self) -> pd.DataFrame | None:
+        """Those held, now that newcomers may have been called, or users forgotten."""
+        if (table := self.covariates) is None:
+            return None
+        ids = self.known_as(table.index)
+        is_kept = ~(ids.duplicated(keep="last") | self.is_barred(table.index))
+        return only(table.set_axis(ids), is_kept)
+
+    def covariates_after(
+        self, newer: pd.DataFrame | None, *, replacing: bool = False
+    ) -> pd.DataFrame | None:
+        """What to assign to `covariates`, for these values to join or replace those held."""
+        if newer is None:
+            return None if replacing else self.covariates
+        newer = checked(newer)
+        newer = only(newer, ~self.is_barred(newer.index))
+        newer = newer.set_axis(self.known_once_each(newer.index, " in covariates"))
+        return updated(None if replacing else self.current_covariates(), newer)
 
     def _numbered(
         self, ids: pd.Index, *, strict: bool, rules: IdRules | None = None

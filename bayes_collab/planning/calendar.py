@@ -22,6 +22,7 @@ MAX_ATTEMPTS = 9
 LEAST_GAP, LEAN, OVERFLOW_RISK = 30, 1.0, 0.025
 
 _MOST_DAYS = 31
+_FIRST_YEAR, _LAST_YEAR = 1700, 2250  # within the times that every pandas can put in a zone
 DAY_NAMES = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _CLOCK = r"([01]?\d|2[0-4])[:h]([0-5]\d)"
 _SLOT = re.compile(rf"(?:(weekday|weekend)-)?{_CLOCK}(?:-{_CLOCK})?")
@@ -222,6 +223,10 @@ def _earliest(
     """The first minute in which a call may be planned, by the local clock."""
     _as_date("start", start)
     moment = pd.Timestamp(start)
+    if not _FIRST_YEAR <= moment.year <= _LAST_YEAR:
+        raise InputError(
+            f"start must be in the years {_FIRST_YEAR} to {_LAST_YEAR}, not on {moment.date()}"
+        )
     moment = moment.tz_convert(zone) if zone and moment.tz else moment
     earliest = np.datetime64(moment.tz_localize(None), "m")
     if newest_call is None:

@@ -7,10 +7,20 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
-from bayes_collab.data.ids import Id, as_distinct_ids, positions
+from bayes_collab.data.ids import Id, as_distinct_ids, located, positions
+from bayes_collab.data.strangers import notify_of_strangers
 from bayes_collab.errors import InputError, require_whole
+from bayes_collab.history import CallHistory
+from bayes_collab.history.users import find
 from bayes_collab.planning.calendar import MAX_ATTEMPTS, Calendar, CalendarOptions
 from bayes_collab.planning.capacity import require_feasible
+from bayes_collab.planning.rule import pickup_by_attempt
+
+
+class RequestOptions(CalendarOptions, total=False):
+    attempts: int
+    allowed: pd.DataFrame | None
+    capacity: Mapping[Id, int] | None
 
 
 @dataclass(frozen=True)
@@ -85,6 +95,38 @@ class Request:
 
     def allowed_in(self, rows: slice) -> np.ndarray | None:
         return None if self.allowed is None else self.allowed[rows]
+
+
+def request_after(
+    history: CallHistory,
+    users: pd.Index,
+    retired: np.ndarray,
+    contexts: np.ndarray | None,
+    *,
+    attempts: int = 1,
+    allowed: pd.DataFrame | None = None,
+    capacity: Mapping[Id, int] | None = None,
+    **calendar: Unpack[CalendarOptions],
+) -> Request:
+    """For calls that follow this history, to those of these distinct users who may be called."""
+    if (is_barred := history.is_barred(users)).any():
+        users, contexts = users[~is_barred], None if contexts is None else contexts[~is_barred]
+    known, arms = history.known_once_each(users), history.counts.arms
+    if isinstance(allowed, pd.DataFrame):
+        listed = history.known_once_each(as_distinct_ids(allowed.index, "user"), " in allowed")
+        allowed = allowed.set_axis(listed)
+        notify_of_unknown(history, "allowed", listed[located(known, listed) < 0])
+    newest = None if calendar.get("start") is None else history.newest_call()
+    request = Request.of(known, arms, retired, attempts, allowed, capacity, newest, **calendar)
+    pickup = request.calendar and pickup_by_attempt(history.ordered(), request.calendar)
+    return replace(request, contexts=contexts, spellings=users, pickup_by_attempt=pickup)
+
+
+def notify_of_unknown(history: CallHistory, source: str, unplanned: pd.Index) -> None:
+    """Of rows of allowed slots for people outside the plan, who have no history either."""
+    ids = unplanned[find(unplanned, history.counts.users, history.rules) < 0]
+    consequence = "If one is mistyped, that person may be called in any slot"
+    notify_of_strangers(source, ids[~history.is_barred(ids)], consequence)
 
 
 def _calendar_options(

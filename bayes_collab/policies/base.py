@@ -1,26 +1,20 @@
-"""The base of every built-in policy: a history, arms, a random stream and the steps of a choice."""
+"""The base of every built-in policy, which turns what it has observed into scores for arms."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 import pandas as pd
 
 from bayes_collab.data.counts import Counts
-from bayes_collab.data.covariates import checked, only, updated
-from bayes_collab.data.ids import Id, as_distinct_ids, as_ids, located, positions
-from bayes_collab.data.strangers import notify_of_strangers
+from bayes_collab.data.ids import Id, as_distinct_ids, as_ids, positions
 from bayes_collab.errors import InputError, require_whole
 from bayes_collab.history import CallHistory
-from bayes_collab.history.newest import newest_call
-from bayes_collab.history.users import find
 from bayes_collab.planning.calendar import CalendarOptions
 from bayes_collab.planning.plan import Plan
 from bayes_collab.planning.planner import make_plan
-from bayes_collab.planning.request import Request
-from bayes_collab.planning.rule import pickup_by_attempt
+from bayes_collab.planning.request import Request, RequestOptions, request_after
 from bayes_collab.planning.scores import Scorer, fixed_scorer
 from bayes_collab.policies.features import Features
 
@@ -34,7 +28,9 @@ _POLICY_STREAM = 0xB4D17
 class BasePolicy(ABC):
     """A subclass says how arms are scored, in `_scorer`.
 
-    `choose` is three public steps, `request`, `fit` and `plan`, for callers who time them apart.
+    A policy reads a history that it is given by `observe`, and `request`, `fit` and `plan` are the
+    steps of a choice. `update`, `forget` and `choose` are conveniences that join those steps to
+    the history's own, for a policy that is used alone.
     """
 
     def __init__(self, arms: Iterable[Id], *, seed: int = 0) -> None:
@@ -43,7 +39,6 @@ class BasePolicy(ABC):
         if not len(self.counts.arms):
             raise InputError("a policy needs at least one arm")
         self._retired_arms = self.counts.arms[:0]
-        self._covariates: pd.DataFrame | None = None
 
     @property
     def arms(self) -> list[Id]:
@@ -78,11 +73,12 @@ class BasePolicy(ABC):
     @property
     def covariates(self) -> pd.DataFrame | None:
         """The latest values that `update` and `choose` were given. Assign to replace them all."""
-        return self._covariates
+        return self._history.covariates
 
     @covariates.setter
     def covariates(self, table: pd.DataFrame | None) -> None:
-        self._covariates = self._merged(None, table)
+        self._require_usable(table)
+        self._history.covariates = self._history.covariates_after(table, replacing=True)
 
     def update(self, log: pd.DataFrame | Counts, *, covariates: pd.DataFrame | None = None) -> None:
         """Learn from a batch of calls. A bad row raises InputError, and nothing is added.
@@ -92,9 +88,10 @@ class BasePolicy(ABC):
                 however often it is given, and any other row always counts.
             covariates: Numbers and categories, indexed by user. The latest values are remembered.
         """
-        merged = self._merged(self._covariates, covariates)
+        self._require_usable(covariates)
+        merged = self._history.covariates_after(covariates)
         self._history.add(log)
-        self._covariates = merged
+        self._history.covariates = merged
 
     def choose(
         self,
@@ -148,7 +145,8 @@ class BasePolicy(ABC):
             capacity=capacity,
             **calendar,
         )
-        self._covariates = self._merged(self._covariates, covariates)
+        self._require_usable(covariates)
+        self._history.covariates = self._history.covariates_after(covariates)
         return self.plan(request, self.fit(request)).frame()
 
     def request(
@@ -156,35 +154,12 @@ class BasePolicy(ABC):
         users: Iterable[Id],
         *,
         features: Features | None = None,
-        attempts: int = 1,
-        allowed: pd.DataFrame | None = None,
-        capacity: Mapping[Id, int] | None = None,
-        **calendar: Unpack[CalendarOptions],
+        **options: Unpack[RequestOptions],
     ) -> Request:
         """The arguments of `choose`, validated. Raises InputError if no plan can meet them."""
         ids = as_distinct_ids(users, "user")
         contexts = self._contexts(features, len(ids))
-        if (is_barred := self._history.is_barred(ids)).any():
-            ids, contexts = ids[~is_barred], None if contexts is None else contexts[~is_barred]
-        known = self._as_known(ids, "")
-        if isinstance(allowed, pd.DataFrame):
-            listed = as_distinct_ids(allowed.index, "user")
-            listed = self._as_known(listed, " in allowed")
-            allowed, strangers = allowed.set_axis(listed), listed[located(known, listed) < 0]
-            self.notify_of_unknown("allowed", strangers)
-        arms, retired = self.counts.arms, self._retired
-        newest = None if calendar.get("start") is None else newest_call(self._history)
-        request = Request.of(known, arms, retired, attempts, allowed, capacity, newest, **calendar)
-        if request.calendar is not None:
-            pickup = pickup_by_attempt(self._history.ordered(), request.calendar)
-            request = replace(request, pickup_by_attempt=pickup)
-        return replace(request, contexts=contexts, spellings=ids)
-
-    def notify_of_unknown(self, source: str, unplanned: pd.Index) -> None:
-        """Of rows of allowed slots for people outside the plan, who have no history either."""
-        ids = unplanned[find(unplanned, self.counts.users, self._history.rules) < 0]
-        consequence = "If one is mistyped, that person may be called in any slot"
-        notify_of_strangers(source, ids[~self._history.is_barred(ids)], consequence)
+        return request_after(self._history, ids, self._retired, contexts, **options)
 
     def fit(self, request: Request) -> Scorer:
         """Fit and check whatever the policy estimates, unless there is nobody to plan for."""
@@ -217,8 +192,11 @@ class BasePolicy(ABC):
 
     def forget(self, users: Iterable[Id]) -> None:
         """Delete these users' calls, and keep them out of plans and the history until `readmit`."""
-        self._history.forget(as_ids(users, "user"))
-        self._covariates = self._respelt(self._covariates)
+        self._history.forget(ids := as_ids(users, "user"))
+        self.discard(ids)
+
+    def discard(self, users: pd.Index) -> None:
+        """Drop all that the policy itself holds of these users, whom the history has forgotten."""
         self.observe(self._history)
 
     def readmit(self, users: Iterable[Id]) -> None:
@@ -235,36 +213,9 @@ class BasePolicy(ABC):
     def _retired(self) -> np.ndarray:
         return self.counts.arms.isin(self._retired_arms)
 
-    def _as_known(self, ids: pd.Index, where: str) -> pd.Index:
-        """Distinct ids as the history spells them."""
-        known = self._history.known_as(ids)
-        if known is not ids and not known.is_unique:
-            first, second = ids[known == known[known.duplicated()][0]].tolist()[:2]
-            raise InputError(f"users {first!r} and {second!r}{where} are one person, listed twice")
-        return known
-
-    def _merged(
-        self, earlier: pd.DataFrame | None, newer: pd.DataFrame | None
-    ) -> pd.DataFrame | None:
-        """Covariates by the history's spellings, and without anyone who was forgotten."""
-        if newer is None:
-            return earlier
-        self._require_takes_covariates()
-        newer = checked(newer)
-        newer = only(newer, ~self._history.is_barred(newer.index))
-        newer = newer.set_axis(self._as_known(newer.index, " in covariates"))
-        return updated(self._respelt(earlier), newer)
-
-    def _respelt(self, table: pd.DataFrame | None) -> pd.DataFrame | None:
-        """Remembered covariates, now that newcomers may have been called, or users forgotten."""
-        if table is None:
-            return None
-        ids = self._history.known_as(table.index)
-        is_kept = ~(ids.duplicated(keep="last") | self._history.is_barred(table.index))
-        return only(table.set_axis(ids), is_kept)
-
-    def _require_takes_covariates(self) -> None:
-        raise InputError(f"{type(self).__name__} takes no covariates")
+    def _require_usable(self, covariates: pd.DataFrame | None) -> None:
+        if covariates is not None:
+            raise InputError(f"{type(self).__name__} takes no covariates")
 
     def _contexts(self, features: Features | None, users: int) -> np.ndarray | None:
         """The validated features of a request."""

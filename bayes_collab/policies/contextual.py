@@ -40,7 +40,7 @@ class ContextualPolicy(BasePolicy, Generic[Model]):
     ) -> None:
         """Add outcomes, with a row of `features` each. Bad input raises and adds nothing."""
         batch, columns = FeatureLog.of(log, features, self.counts.arms, self._columns)
-        self._covariates = self._merged(self._covariates, covariates)
+        self._require_usable(covariates)
         if len(batch):
             self._columns, self._model = columns, self._model or self._new_model(columns.width)
             self._model.add(batch)

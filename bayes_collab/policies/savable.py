@@ -2,12 +2,17 @@
 
 import os
 from abc import abstractmethod
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+import pyarrow as pa
 
 from bayes_collab.history import CallHistory
 from bayes_collab.policies.base import BasePolicy
+
+if TYPE_CHECKING:
+    from bayes_collab.inference.posterior.queries import Posterior
+    from bayes_collab.storage.programme import Programme
 
 Record = dict[str, Any]  # JSON values
 Arrays = dict[str, np.ndarray]
@@ -18,10 +23,32 @@ class Snapshot(NamedTuple):
     arrays: Arrays
 
 
+class PackedPosterior(NamedTuple):
+    """A state's files, and the user's own model if it needs one."""
+
+    files: dict[str, pa.Buffer]
+    model: Any = None
+
+
 class SavablePolicy(BasePolicy):
     """`kind` is the policy's name in the registry and in saved states."""
 
     kind: ClassVar[str]
+    programme: "Programme | None" = None  # the rest of the state that it was loaded or saved with
+    _posterior: "Posterior | PackedPosterior | None" = None
+
+    @property
+    def posterior(self) -> "Posterior | None":
+        """That of the latest choice. A saved one is read when it is first asked for."""
+        if isinstance(self._posterior, PackedPosterior):
+            from bayes_collab.storage.state import unpacked_posterior
+
+            self._posterior = unpacked_posterior(self._posterior)
+        return self._posterior
+
+    @posterior.setter
+    def posterior(self, posterior: "Posterior | PackedPosterior | None") -> None:
+        self._posterior = posterior
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write all that `bayes_collab.load` needs to carry on.
@@ -33,7 +60,7 @@ class SavablePolicy(BasePolicy):
         """
         from bayes_collab.storage.state import save
 
-        save(self, folder, overwrite=overwrite)
+        self.programme = save(self, folder, overwrite=overwrite)
 
     @abstractmethod
     def settings(self) -> dict[str, Any]:
@@ -57,16 +84,12 @@ class SavablePolicy(BasePolicy):
     @classmethod
     def restored(cls, history: CallHistory, snapshot: Snapshot, *, model: Any = None) -> Self:
         """The reverse of `snapshot`. `model` is the user's own, since a snapshot holds no code."""
-        policy = cls(history.counts.arms)
-        policy.restore(history, snapshot, model=model)
-        return policy
-
-    def restore(self, history: CallHistory, snapshot: Snapshot, *, model: Any = None) -> None:
-        """Like `restored`, in place."""
         record, arms = snapshot.record, history.counts.arms
-        self._history, self._rng.bit_generator.state = history, record["random"]
-        self._retired_arms = arms[np.array(record["retired"], bool).reshape(len(arms))]
-        self._restore(Snapshot(record["policy"], snapshot.arrays), model)
+        policy = cls(arms)
+        policy._history, policy._rng.bit_generator.state = history, record["random"]
+        policy._retired_arms = arms[np.array(record["retired"], bool).reshape(len(arms))]
+        policy._restore(Snapshot(record["policy"], snapshot.arrays), model)
+        return policy
 
     def checkpoint(self) -> Snapshot:
         """What a choice uses up. Take it before one, so that `rewind` can make it again."""

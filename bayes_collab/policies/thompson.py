@@ -1,14 +1,15 @@
 """Thompson sampling on a collaborative model, checked before every choice."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from bayes_collab.data.covariates import from_bytes, require_same_spelling, to_bytes
-from bayes_collab.data.ids import Id, as_ids
+from bayes_collab.data.covariates import require_same_spelling
+from bayes_collab.data.ids import Id
 from bayes_collab.data.observations import outcome_count
 from bayes_collab.errors import InputError, require_number
 from bayes_collab.history import CallHistory
@@ -81,20 +82,8 @@ class ThompsonSampling(SavablePolicy):
         self._progress, self._peers = progress, ALONE
         self._warm: WarmStart | None = None
         self._fitted = self.counts.users, self.counts.arms  # the rows and columns of the chains
-        self._posterior: Posterior | Callable[[], Posterior | None] | None = None
         self._verdicts: list[Verdict] = []
         self._had_retries = False
-
-    @property
-    def posterior(self) -> Posterior | None:
-        """Of the latest choice."""
-        if callable(self._posterior):
-            self._posterior = self._posterior()
-        return self._posterior
-
-    def recall_posterior(self, load: Callable[[], Posterior | None]) -> None:
-        """Take a saved posterior for the latest choice's. It is loaded when first asked for."""
-        self._posterior = load
 
     @property
     def verdict(self) -> Verdict | None:
@@ -113,13 +102,12 @@ class ThompsonSampling(SavablePolicy):
             # Users were erased or calls re-slotted, and the chains and posterior still hold them.
             self._warm, self._posterior, self._fitted = None, None, now
 
-    def forget(self, users: Iterable[Id]) -> None:
+    def discard(self, users: pd.Index) -> None:
         """Also deletes any prior that names them, and the chains and posterior that held them."""
-        ids = as_ids(users, "user")
-        super().forget(ids)
-        if self._covariates is not None:  # it may hold those of someone who was never called
+        super().discard(users)
+        if self.covariates is not None:  # it may hold those of someone who was never called
             self._posterior = None
-        model = without_users(self._fitting.model, ids)
+        model = without_users(self._fitting.model, users)
         if model != self._fitting.model:
             self._fitting, self._posterior = replace(self._fitting, model=model), None
 
@@ -135,7 +123,7 @@ class ThompsonSampling(SavablePolicy):
         progress, exploration = given.pop("progress", self._progress), given.pop("exploration")
         exploration, fitting = checked_exploration(exploration), FitSettings.of(**given)
         fitting.lined_up(self.counts.arms)
-        if self._covariates is not None:
+        if self.covariates is not None:
             fitting.require_takes_covariates()
         if (fitting.model, fitting.goal) != (self._fitting.model, self._fitting.goal):
             self._warm = None
@@ -156,28 +144,25 @@ class ThompsonSampling(SavablePolicy):
         with shown() if self._progress else nullcontext():
             return super().plan(request, scorer)
 
-    def _require_takes_covariates(self) -> None:
-        self._fitting.require_takes_covariates()
+    def _require_usable(self, covariates: pd.DataFrame | None) -> None:
+        if covariates is not None:
+            self._fitting.require_takes_covariates()
 
     def _snapshot(self) -> Snapshot:
         snapshot = as_snapshot(self.settings(), self._warm, self._verdicts)
         snapshot.record["had_retries"] = self._had_retries
-        if self._covariates is not None:
-            snapshot.arrays["covariates"] = to_bytes(self._covariates)
         return snapshot
 
     def _restore(self, snapshot: Snapshot, model: Any) -> None:
         settings, warm, self._verdicts = from_snapshot(snapshot, model)
         self._had_retries = snapshot.record.get("had_retries", False)
-        self._covariates, saved = None, snapshot.arrays.get("covariates")
         self.reconfigure(**settings)
-        self._covariates = None if saved is None else from_bytes(saved)
         self._warm, self._fitted = warm, (self.counts.users, self.counts.arms)
 
     def _scorer(self, request: Request) -> Scorer:
         self._posterior = None  # frees the last round's draws first
         ordered = self._history.ordered() if self._fitting.model.reads_order else None
-        if (covariates := self._respelt(self._covariates)) is not None:
+        if (covariates := self._history.current_covariates()) is not None:
             require_same_spelling(covariates.index, request.users)
         posterior, self._warm = fit_counts(
             self._fitting,

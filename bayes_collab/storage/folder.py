@@ -49,6 +49,10 @@ class Commit:
     files: Files
     digests: dict[str, str]
 
+    def __getstate__(self) -> Record:
+        """A copy's files lie elsewhere in memory, so they have to be hashed again."""
+        return vars(self) | {"files": {}}
+
     def released(self) -> "Commit":
         """The same, but each file leaves memory when nothing else needs it."""
         return replace(self, files=cast(Files, WeakValueDictionary(self.files)))

@@ -2,15 +2,19 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from bayes_collab.data.ids import TEXT
 from bayes_collab.data.parquet import opened
+from bayes_collab.history import CallHistory
+from bayes_collab.history.do_not_call import DoNotCall
 from bayes_collab.policies.savable import Snapshot
-from bayes_collab.storage.folder import Files, Record
-from bayes_collab.storage.history_files import as_parquet, from_parquet
+from bayes_collab.progress import stage
+from bayes_collab.storage.folder import Commit, Files, Record
+from bayes_collab.storage.history_files import as_parquet, from_parquet, without_users
 
 POSTERIOR = "posterior/"  # before the names of its files
 
@@ -26,6 +30,9 @@ class Programme:
         checkpoint: The policy before the latest round, while that round can be made again.
         tables: Parquet files with a text column `user`, from which forgotten users are erased.
         files: Any other files, such as a posterior. All are deleted when anyone is forgotten.
+        erased: The do-not-call list that those have been cleared of.
+        commit: The latest that was read or written. `commit_ids` names all of them.
+        position: Where the policy stood then, if it is used from Python.
     """
 
     reading: Record = field(default_factory=dict)
@@ -34,6 +41,30 @@ class Programme:
     checkpoint: Snapshot | None = None
     tables: Files = field(default_factory=dict)
     files: Files = field(default_factory=dict)
+    erased: DoNotCall = field(default_factory=DoNotCall)
+    commit: Commit | None = None
+    commit_ids: set[str] = field(default_factory=set)
+    position: list[object] | None = None
+
+    @property
+    def latest(self) -> Record:
+        """The latest round's record, which is empty before the first."""
+        return self.rounds[-1] if self.rounds else {}
+
+    def erase_forgotten(self, history: CallHistory) -> None:
+        """Take the people on the history's do-not-call list out of everything here."""
+        before, self.erased = self.erased.hashes[:, 0], history.do_not_call
+        if np.isin(self.erased.hashes[:, 0], before, kind="sort").all():
+            return
+        with stage("erasing from plans", len(self.tables), "file") as bar:
+            for name, content in self.tables.items():
+                self.tables[name] = without_users(content, history.is_barred)
+                bar.update()
+        self.files = {}
+
+    def drop_chains(self) -> None:
+        """So that the latest round, if it is made again, starts its chains afresh."""
+        self.checkpoint = self.checkpoint and self.checkpoint._replace(arrays={})
 
     def table(self, name: str) -> pd.DataFrame | None:
         if (content := self.tables.get(f"{name}.parquet")) is None:

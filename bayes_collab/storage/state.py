@@ -3,25 +3,24 @@
 import json
 from collections.abc import Callable
 from copy import copy
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from bayes_collab.data import covariates
 from bayes_collab.data.ordered import OrderedCalls
 from bayes_collab.errors import InputError
-from bayes_collab.history.do_not_call import DoNotCall
+from bayes_collab.history import CallHistory
+from bayes_collab.history.erasure import erase
+from bayes_collab.io.aliases import aliases_in
 from bayes_collab.policies.registry import POLICIES
-from bayes_collab.policies.savable import SavablePolicy, Snapshot
-from bayes_collab.progress import stage
-from bayes_collab.storage import aliases, history_files, pilot_columns
+from bayes_collab.policies.savable import PackedPosterior, SavablePolicy, Snapshot
 from bayes_collab.storage import folder as folders
-from bayes_collab.storage.folder import Commit, Files, Folder, as_npz, from_npz
+from bayes_collab.storage import history_files, pilot_columns
+from bayes_collab.storage.folder import Files, Folder, as_npz, from_npz
 from bayes_collab.storage.migrations import format_1
 from bayes_collab.storage.programme import POSTERIOR, Programme
 
@@ -34,32 +33,12 @@ if TYPE_CHECKING:
 _FIT = f"{POSTERIOR}fit.bin"
 
 
-@dataclass
-class State:
-    """A policy and its programme, with what is needed to save them safely."""
+class State(NamedTuple):
+    """All that a folder holds. The policy has observed this history."""
 
+    history: CallHistory
     policy: SavablePolicy
-    programme: Programme = field(default_factory=Programme)
-    commit: Commit | None = None  # the latest that it read or wrote
-    commit_ids: set[str] = field(default_factory=set)  # all of them
-    erased: DoNotCall | None = None  # the list that the programme has been cleared of
-
-    def saved_posterior(self) -> "Posterior | None":
-        """That of the latest fit, unless someone has been forgotten or an export dropped since."""
-        return _posterior(self.programme.files, None)
-
-    def erase_forgotten(self) -> None:
-        """Take the people on the do-not-call list out of everything that the programme keeps."""
-        history, programme = self.policy.history, self.programme
-        before = (self.erased or DoNotCall()).hashes[:, 0]
-        self.erased = history.do_not_call
-        if np.isin(history.do_not_call.hashes[:, 0], before, kind="sort").all():
-            return
-        with stage("erasing from plans", len(programme.tables), "file") as bar:
-            for name, content in programme.tables.items():
-                programme.tables[name] = history_files.without_users(content, history.is_barred)
-                bar.update()
-        programme.files = {}
+    programme: Programme
 
 
 def load(folder: Folder, *, model: "OwnModel" = None) -> Any:
@@ -76,34 +55,32 @@ def load(folder: Folder, *, model: "OwnModel" = None) -> Any:
     Example:
         policy = load("state"); policy.update(log); policy.save("state")
     """
-    state = read_state(folder, model)
-    if _FIT in (files := state.programme.files):
-        state.policy.recall_posterior(partial(_posterior, files, model))  # type: ignore[attr-defined]
-    _remember(state)
-    return state.policy
+    _, policy, programme = read_state(folder, model)
+    policy.posterior = PackedPosterior(programme.files, model)
+    policy.programme = replace(programme, position=_position(policy))
+    return policy
 
 
-def save(policy: SavablePolicy, folder: Folder, *, overwrite: bool = False) -> None:
-    """Save a policy, with the programme of the state that it was loaded from, if any."""
-    state = State(policy)
-    if policy in _saved:
-        earlier, position = _saved[policy]
-        if earlier.erased is not policy.history.do_not_call:
-            aliases.forget(policy, pd.Index([]), aliases.aliases_in([earlier.programme.carried()]))
-        state = replace(earlier, policy=policy, programme=copy(earlier.programme))
-        if position != _position(policy):
-            state.programme.checkpoint = None
-        state.programme.drop_posterior()  # the policy has it, if it still stands
+def save(policy: SavablePolicy, folder: Folder, *, overwrite: bool = False) -> Programme:
+    """Save a policy with any programme that it was loaded with, and return that as it now is."""
+    history, programme = policy.history, copy(policy.programme or Programme())
+    if programme.erased is not history.do_not_call and "carried.parquet" in programme.tables:
+        erased = erase(history, pd.Index([]), aliases_in([programme.carried()]))
+        if len(erased.users):
+            policy.discard(erased.users)
+    if programme.position != (position := _position(policy)):
+        programme.checkpoint, programme.position = None, position
+    programme.drop_posterior()  # the policy has it, if it still stands
     with folders.locked(folder):
         held = folders.commit_id(folder)
-        if held is not None and held not in state.commit_ids and not overwrite:
+        if held is not None and held not in programme.commit_ids and not overwrite:
             raise InputError(
                 f"{folder} holds a state that this policy has not seen: either another policy's, "
                 "or one that changed after this was loaded. Saving would destroy it, with its "
                 "do-not-call list. Load it and carry on from there, or give overwrite=True"
             )
-        write_state(folder, state)
-    _remember(state)
+        write_state(folder, State(history, policy, programme))
+    return programme
 
 
 def read_state(folder: Folder, model: "OwnModel" = None) -> State:
@@ -114,26 +91,30 @@ def read_state(folder: Folder, model: "OwnModel" = None) -> State:
         raise InputError(f"there is no saved state in {folder}: it has no {folders.MANIFEST}")
     old = format_1.read(path := Path(folder, folders.OLD_STATE))
     with folders.blaming_damage(path):
-        policy = _policy_class(old.policy).restored(old.history, old.policy, model=model)
-    users, checkpoint = len(old.history.counts.users), old.checkpoint
+        policy = _restored(old.history, old.policy, model)
+    programme = Programme(seed=old.seed, checkpoint=old.checkpoint, commit_ids={commit_id})
+    users = len(old.history.counts.users)
     old.history.join_spellings(old.history.rules)
     if len(old.history.counts.users) < users:
         policy.observe(old.history)
-        checkpoint = checkpoint and checkpoint._replace(arrays={})
-    return State(policy, Programme(seed=old.seed, checkpoint=checkpoint), commit_ids={commit_id})
+        programme.drop_chains()
+    return State(old.history, policy, programme)
 
 
 def write_state(folder: Folder, state: State) -> None:
     """Commit. The caller holds the folder's lock."""
-    state.erase_forgotten()
-    pilot_columns.keep_named(state.programme, state.policy.covariates)
-    programme, snapshot = state.programme, state.policy.snapshot()
-    if (posterior := state.policy.posterior) is not None:
+    history, policy, programme = state
+    programme.erase_forgotten(history)
+    pilot_columns.keep_named(programme, history.covariates)
+    snapshot = policy.snapshot()
+    if history.covariates is not None:
+        snapshot.arrays["covariates"] = covariates.to_bytes(history.covariates)
+    if (posterior := policy.posterior) is not None:
         programme.drop_posterior()
         programme.files |= _packed_posterior(posterior)
-    history, files = history_files.packed(state.policy.history)
+    described, files = history_files.packed(history)
     record = {
-        "history": history,
+        "history": described,
         "policy": snapshot.record,
         "reading": programme.reading,
         "seed": programme.seed,
@@ -146,8 +127,8 @@ def write_state(folder: Folder, state: State) -> None:
     if programme.checkpoint:
         files["checkpoint.npz"] = as_npz(programme.checkpoint.arrays)
     files = dict(sorted((files | programme.tables | programme.files).items()))
-    state.commit = folders.write(folder, record, files, state.commit).released()
-    state.commit_ids.add(state.commit.id)
+    programme.commit = folders.write(folder, record, files, programme.commit).released()
+    programme.commit_ids.add(programme.commit.id)
 
 
 def _current(folder: Folder, model: "OwnModel") -> State:
@@ -169,8 +150,10 @@ def _current(folder: Folder, model: "OwnModel") -> State:
             start and Snapshot(start, from_npz(files["checkpoint.npz"])),
             *({name: files[name] for name in record[kind]} for kind in ("tables", "files")),
         )
-        policy = _policy_class(snapshot).restored(history, snapshot, model=model)
-    return State(policy, programme, commit.released(), {commit.id}, history.do_not_call)
+        policy = _restored(history, snapshot, model)
+    programme.commit, programme.commit_ids = commit.released(), {commit.id}
+    programme.erased = history.do_not_call
+    return State(history, policy, programme)
 
 
 def _packed_posterior(posterior: "Posterior") -> Files:
@@ -182,7 +165,9 @@ def _packed_posterior(posterior: "Posterior") -> Files:
     return files | {_FIT: pa.py_buffer(to_bytes(_with_order(posterior, None)))}
 
 
-def _posterior(files: Files, model: "OwnModel") -> "Posterior | None":
+def unpacked_posterior(packed: PackedPosterior) -> "Posterior | None":
+    """That of the latest fit, unless someone has been forgotten or an export dropped since."""
+    files, model = packed
     if _FIT not in files:
         return None
     from bayes_collab.storage.posterior_file import from_bytes
@@ -201,18 +186,12 @@ def _with_order(posterior: "Posterior", ordered: OrderedCalls | None) -> "Poster
     return type(posterior)(fit, posterior.verdict)
 
 
-def _policy_class(snapshot: Snapshot) -> type[SavablePolicy]:
+def _restored(history: CallHistory, snapshot: Snapshot, model: "OwnModel") -> SavablePolicy:
     if not (entry := POLICIES.get(kind := snapshot.record["kind"])) or not entry.savable:
         raise ValueError(f"its policy is {kind!r}")
-    return entry.load()
-
-
-# The state of each policy that Python has loaded or saved, less the policy, and where it stood.
-_saved: WeakKeyDictionary[SavablePolicy, tuple[State, list[object]]] = WeakKeyDictionary()
-
-
-def _remember(state: State) -> None:
-    _saved[state.policy] = replace(state, policy=None), _position(state.policy)  # type: ignore[arg-type]
+    if "covariates" in snapshot.arrays:
+        history.covariates = covariates.from_bytes(snapshot.arrays["covariates"])
+    return entry.load().restored(history, snapshot, model=model)
 
 
 def _position(policy: SavablePolicy) -> list[object]:

@@ -13,7 +13,7 @@ from bayes_collab.storage.state import State, read_state, write_state
 
 def contents(state: State) -> Record:
     """The exports, dates, calls and settings held, as JSON values that name no user."""
-    policy, history = state.policy, state.policy.history
+    policy, history = state.policy, state.history
     exports = [_export(segment, history.date_order) for segment in history.segments]
     dates = [day for export in exports for day in (export["first"], export["last"]) if day]
     settings = policy.snapshot().record["policy"]["settings"]
@@ -39,16 +39,13 @@ def drop_export(path: Path, export: str) -> tuple[State, Segment]:
     """Take an export, given by its file's name or its number, out of the state in this folder."""
     with folder.locked(path):
         state = read_state(path)
-        history = state.policy.history
+        history, policy, programme = state
         segment = _named(export, history.segments, path)
         history.drop(segment.source.number)
-        state.policy.observe(history)
-        programme = state.programme
+        policy.observe(history)
         programme.files = {}
-        if programme.checkpoint is not None:  # the next run makes the round again, without it
-            programme.checkpoint = programme.checkpoint._replace(arrays={})
-        if programme.rounds:
-            programme.rounds[-1]["is_outdated"] = True
+        programme.drop_chains()
+        programme.latest["is_outdated"] = True  # so the next run makes the round again
         write_state(path, state)
     return state, segment
 

@@ -14,9 +14,10 @@ from bayes_collab.evaluation.pilots.design import CONTROL
 from bayes_collab.history import CallHistory, standing
 from bayes_collab.history.users import find
 from bayes_collab.models.optional import FollowsCalls
+from bayes_collab.policies.savable import PackedPosterior
 from bayes_collab.storage.folder import Record
 from bayes_collab.storage.migrations.dated_model import DatedMixture
-from bayes_collab.storage.state import State
+from bayes_collab.storage.state import State, unpacked_posterior
 from bayes_collab.workflow import outcomes
 from bayes_collab.workflow.observing import require_text_ids
 
@@ -42,9 +43,9 @@ class Explanation:
 
 def explain(state: State, user: str) -> Explanation:
     """Nothing is fitted: this reads the posterior that the state keeps."""
-    policy, programme, asked = state.policy, state.programme, as_ids([user.strip()], "user")
-    history = policy.history
-    require_text_ids(policy)
+    history, policy, programme = state
+    asked = as_ids([user.strip()], "user")
+    require_text_ids(history)
     if history.is_barred(asked)[0]:
         raise InputError(f"user {user!r} has been forgotten, so the state holds nothing about them")
     plan = programme.plan(len(programme.rounds))
@@ -56,8 +57,8 @@ def explain(state: State, user: str) -> Explanation:
         plan = plan[plan["user"].isin(planned[rows[rows >= 0]])]
     if find(asked, history.counts.users, history.rules, strict=True)[0] < 0 and not len(plan):
         raise InputError(f"user {user!r} is in neither the calls nor the latest plan")
-    known, record = history.known_as(asked), programme.rounds[-1] if programme.rounds else {}
-    posterior = state.saved_posterior()
+    known, record = history.known_as(asked), programme.latest
+    posterior = unpacked_posterior(PackedPosterior(programme.files))
     if posterior is not None and (
         not posterior.verdict.passed or isinstance(posterior.fit.model, DatedMixture)
     ):
@@ -72,7 +73,7 @@ def explain(state: State, user: str) -> Explanation:
     phone_off = None
     if posterior is not None and isinstance(posterior.fit.rates, FollowsCalls):
         day = outcomes.day_number(record["start"]) if record.get("start") else None
-        day = day or (outcomes.last_day(history) or 0) + 1
+        day = day or (history.last_day or 0) + 1
         chance = posterior.fit.rates.unreachable(known, day * DAY + DAY // 2)
         phone_off = None if chance is None else float(chance[0])
     plan = plan.drop(columns="user")
@@ -86,7 +87,7 @@ def _calls_to(user: pd.Index, history: CallHistory) -> pd.DataFrame:
 
 
 def _rates(state: State, user: pd.Index, posterior: "Posterior | None") -> pd.DataFrame:
-    own, tails = state.policy.counts.for_users(user), np.array([[1 - LEVEL], [1 + LEVEL]]) / 2
+    own, tails = state.history.counts.for_users(user), np.array([[1 - LEVEL], [1 + LEVEL]]) / 2
     table = pd.DataFrame({"calls": own.trials[0], "answered": own.successes[0]}, own.arms)
     if posterior is None:
         wins, losses = 1 + own.successes[0], 1 + (own.trials - own.successes)[0]
@@ -107,7 +108,7 @@ def _reasons(
         return [
             "They are not in the latest plan: not on its roster, or long absent from the exports."
         ]
-    first, rules = plan.iloc[0], state.policy.history.rules
+    first, rules = plan.iloc[0], state.history.rules
     if first["source"] == CONTROL:
         practice = "its fixed schedule" if record["pilot"]["rota"] else "random slots"
         return [f"They are in the control group, which gets {practice} whatever their rates."]

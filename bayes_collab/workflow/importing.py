@@ -4,12 +4,14 @@ import math
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import numpy as np
 import pandas as pd
 
 from bayes_collab.data.calls import connect
 from bayes_collab.data.ids import as_ids, in_natural_order
+from bayes_collab.data.strangers import notify_of_strangers
 from bayes_collab.errors import InputError
 from bayes_collab.history import Added, CallHistory
 from bayes_collab.history.segments import Segment
@@ -21,7 +23,8 @@ from bayes_collab.io.options import ReadOptions, updated
 from bayes_collab.io.summary import Summary
 from bayes_collab.storage.folder import Record
 from bayes_collab.storage.state import State
-from bayes_collab.workflow.job import Job
+from bayes_collab.workflow.job import Job, typed_ids
+from bayes_collab.workflow.rosters import is_same_table, roster_covariates
 
 # These describe particular files, and would do harm to next week's.
 _NOT_REMEMBERED = ("since", "until", "skip_bad_rows", "sheet", "encoding")
@@ -35,6 +38,9 @@ class Imported:
     options: ReadOptions
     summary: Summary | None  # None if there was no export
     has_new_calls: bool  # so a new week has begun
+    has_other_counts: bool
+    has_other_covariates: bool
+    readmitted: int  # how many came off the do-not-call list
     old_slots: list[str]  # arms that new slots have replaced, and that only undated counts are in
 
     @property
@@ -43,18 +49,41 @@ class Imported:
 
 
 def import_exports(job: Job, saved: State | None) -> Imported:
-    """The saved history, which is left as it is, with this run's exports and ways of reading."""
+    """The saved history, which is left as it is, with this run's exports and covariates."""
     if not job.logs and (idle := [name for name in ("since", "until") if job.reading.get(name)]):
         raise InputError(
             f"--{idle[0]} picks rows from the exports given, and there is none. To plan from "
             "recent calls alone, give --last-days"
         )
     options = ReadOptions(**updated(saved.programme.reading if saved else {}, job.reading))
-    history = copy(saved.policy.history) if saved else CallHistory([])
+    held = saved.history if saved else CallHistory([])
+    history, returning = copy(held), typed_ids(job.readmit)
     old_slots = _read_anew(history, options, job.reading)
-    history.readmit(as_ids([user.strip() for user in job.readmit], "user"))
+    history.readmit(returning)
+    summary, is_new = _add_exports(job, options, history, has_arms=bool(saved))
+    history.covariates = roster_covariates(job, history, options.user)
+
+    is_listed = held.is_barred(returning)
+    notify_of_strangers("--readmit", returning[~is_listed], "Only those who were forgotten need it")
+    tables = zip_longest(held.counts.tables, history.counts.tables)
+    return Imported(
+        history,
+        options,
+        summary,
+        has_new_calls=is_new,
+        has_other_counts=not all(np.array_equal(*both) for both in tables),
+        has_other_covariates=not is_same_table(held.covariates, history.covariates),
+        readmitted=int(is_listed.sum()),
+        old_slots=old_slots,
+    )
+
+
+def _add_exports(
+    job: Job, options: ReadOptions, history: CallHistory, *, has_arms: bool
+) -> tuple[Summary | None, bool]:
+    """Returns what was read, and whether any call was new."""
     known_arms = None
-    if saved or job.arms.listed is not None:
+    if has_arms or job.arms.listed is not None:
         history.add_arms(job.arms.offered)
         known_arms = [*history.counts.arms, *job.arms.retired]
     exports: list[Export] = []
@@ -82,8 +111,7 @@ def import_exports(job: Job, saved: State | None) -> Imported:
     if not len(history.counts.arms):
         raise InputError("the logs have no calls, so name the slots with --arms")
     history.window(options.last_days)
-    is_new = any(added.new for added in results)
-    return Imported(history, options, _summary(exports, results, history), is_new, old_slots)
+    return _summary(exports, results, history), any(added.new for added in results)
 
 
 def _read_anew(

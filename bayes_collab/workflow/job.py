@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from bayes_collab.data.ids import as_distinct_ids
+from bayes_collab.data.ids import as_distinct_ids, as_ids
 from bayes_collab.errors import InputError, require_number, require_whole
 from bayes_collab.evaluation.pilots.design import HIGHEST_SHARE, LOWEST_SHARE
-from bayes_collab.planning.request import MAX_ATTEMPTS
+from bayes_collab.planning.calendar import MAX_ATTEMPTS
 from bayes_collab.policies.base import BasePolicy
 from bayes_collab.storage.folder import Record
 
@@ -84,3 +84,7 @@ class Job:
             require_number("--control, a share,", self.control, LOWEST_SHARE, HIGHEST_SHARE)
             if self.state is None:
                 raise InputError("--control needs --state, which remembers who is in which group")
+
+
+def typed_ids(users: Sequence[str]) -> pd.Index:
+    return as_ids([user.strip() for user in users], "user").unique()

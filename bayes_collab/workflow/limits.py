@@ -11,12 +11,13 @@ from bayes_collab.data.people import dial_form, match_people
 from bayes_collab.errors import InputError, notify
 from bayes_collab.io.roster import read_allowed, read_capacity, read_roster, read_roster_columns
 from bayes_collab.io.small_table import role_columns
-from bayes_collab.planning.request import Request
+from bayes_collab.planning.request import Request, notify_of_unknown
 from bayes_collab.policies.savable import SavablePolicy
 from bayes_collab.storage.folder import Record
 from bayes_collab.storage.programme import Programme
 from bayes_collab.workflow.job import Job
 from bayes_collab.workflow.observing import Observed
+from bayes_collab.workflow.rosters import is_same_table
 
 _ABSENT_WEEKS = 8
 _PLAIN = ("attempts", "capacity", "calendar", "user_header", "absent_weeks", "roster_date")
@@ -46,7 +47,7 @@ class Limits:
         if allowed is not None:
             allowed = allowed.set_index("user").rename(columns=lambda arm: arm.removeprefix(_ARM))
         users = None if roster is None else as_ids(roster["user"], "user")
-        plain = {name: value for name, value in programme.rounds[-1].items() if name in _PLAIN}
+        plain = {name: value for name, value in programme.latest.items() if name in _PLAIN}
         return cls(roster=users, allowed=allowed, carried=programme.carried(), **plain)
 
     def keep_in(self, programme: Programme) -> Record:
@@ -84,10 +85,11 @@ class Limits:
 
     def equals(self, other: "Limits") -> bool:
         """Whether they ask for the same calls, however the file is to be laid out."""
-        tables = zip((self.roster, self.allowed), (other.roster, other.allowed), strict=True)
         names = ("attempts", "capacity", "calendar")
-        return all(getattr(self, name) == getattr(other, name) for name in names) and all(
-            ours is theirs or (ours is not None and ours.equals(theirs)) for ours, theirs in tables
+        return (
+            all(getattr(self, name) == getattr(other, name) for name in names)
+            and is_same_table(self.roster, other.roster)
+            and is_same_table(self.allowed, other.allowed)
         )
 
 
@@ -124,7 +126,7 @@ def limits_for(job: Job, observed: Observed, earlier: Limits) -> Limits:
         "--lines": "lines" in kept.calendar and "lines" not in job.calendar,
     }
     for flag in (flag for flag, is_kept in stale.items() if is_kept):
-        if not set(policy.arms) <= set(programme.rounds[-1]["arms"]):
+        if not set(policy.arms) <= set(programme.latest["arms"]):
             raise InputError(
                 f"the kept {flag} was given for other arms. Give it again, or give --no-limits"
             )
@@ -184,7 +186,7 @@ def request_for(
             first = limits.allowed.index[0]
             raise InputError(f"{source}: none of its users, such as {first!r}, is in the plan")
         if job.allowed:
-            policy.notify_of_unknown(source, limits.allowed.index[found < 0])
+            notify_of_unknown(policy.history, source, limits.allowed.index[found < 0])
         allowed = limits.allowed[found >= 0].set_axis(users[found[found >= 0]])
         # Rules that came later may have made two of its rows one person, whom both then bind.
         allowed = allowed if allowed.index.is_unique else allowed.groupby(level=0).all()

@@ -81,10 +81,6 @@ def totals(
     return Totals(calls_made, answers, engaged, has_engagement)
 
 
-def last_day(history: CallHistory) -> int | None:
-    return history.last_day
-
-
 def is_absent(history: CallHistory, rounds: Sequence[Record], weeks: int) -> NDArray[np.bool_]:
     """Whether each user has had no call, answered or not, in the last `weeks` of the exports.
 

@@ -12,7 +12,8 @@ from bayes_collab.history.users import find
 from bayes_collab.io.cells import plain
 from bayes_collab.storage.folder import Record
 from bayes_collab.storage.pilot_columns import BY
-from bayes_collab.storage.state import Programme, State
+from bayes_collab.storage.programme import Programme
+from bayes_collab.storage.state import State
 from bayes_collab.workflow import outcomes
 from bayes_collab.workflow.job import Job
 from bayes_collab.workflow.limits import Limits
@@ -51,7 +52,7 @@ class Pilot:
             return cls(first_round, Design(shares), rota, [])
         by = [name.removeprefix(BY) for name in table if name.startswith(BY)]
         members = table.set_index("user").rename(columns={BY + x: COVARIATE + x for x in by})
-        members.index = state.policy.history.known_as(members.index)
+        members.index = state.history.known_as(members.index)
         return cls(first_round, Design(shares, members[~members.index.duplicated()]), rota, by)
 
     @property
@@ -72,7 +73,7 @@ class Pilot:
 
 def control_share(job: Job, programme: Programme) -> float:
     """It stays as it was until it is given again. 0 means that there is no pilot."""
-    latest = programme.rounds[-1].get("pilot") if programme.rounds else None
+    latest = programme.latest.get("pilot")
     if job.control is None and not latest and job.control_slots:
         raise InputError("--control-slots needs a control group: give --control too")
     return latest["share"] if job.control is None and latest else job.control or 0

@@ -52,7 +52,7 @@ def impact(
         >>> found.overall.loc["delivered", ["gain", "low", "high"]]  # doctest: +SKIP
     """
     held = state if isinstance(state, State) else read_state(state)
-    pilot_columns.keep_named(held.programme, held.policy.covariates)
+    pilot_columns.keep_named(held.programme, held.history.covariates)
     if (pilot := Pilot.kept_by(held)) is None:
         raise InputError("the state has had no control group. Start one with `plan --control 0.2`")
     by = (
@@ -70,7 +70,7 @@ def breakdown_columns(
     state: State, roster: Path | None, names: Sequence[str]
 ) -> pd.DataFrame | None:
     """For `impact`. What members had on joining comes first, as a roster lacks those who left."""
-    pilot_columns.keep_named(state.programme, state.policy.covariates, names)
+    pilot_columns.keep_named(state.programme, state.history.covariates, names)
     if not names or (pilot := Pilot.kept_by(state)) is None:
         return None
     kept = spelt_as(pilot.design.covariates(), names)
@@ -86,7 +86,7 @@ def history_of(logs: Sequence[str], reading: Record) -> CallHistory:
 
 def at_risk(state: State, rule: DropOutRule, weeks: int) -> pd.DataFrame:
     """`dropout_risk` of the people in the latest plan, most at risk first."""
-    history, programme = state.policy.history, state.programme
+    history, programme = state.history, state.programme
     panel = outcomes.weekly_panel(history, programme.rounds)
     if not len(panel.calls):
         raise InputError("the state holds no week of calls yet. Give `plan` an export first")
@@ -100,7 +100,7 @@ def at_risk(state: State, rule: DropOutRule, weeks: int) -> pd.DataFrame:
 
 def _weeks(state: State, pilot: Pilot) -> Iterator[tuple[int, pd.DataFrame]]:
     """The pilot's finished weeks, for `measure_impact`. One with no export is skipped."""
-    history, rounds, first = state.policy.history, state.programme.rounds, pilot.first_round
+    history, rounds, first = state.history, state.programme.rounds, pilot.first_round
     design = pilot.design.enrolled()
     users, is_control = design.members.index, design.began_as_control()
     weeks = [
@@ -147,7 +147,7 @@ def _attempts(
         stands = (dates < min(starts))[plan["date"].cat.codes]
         end = max(dates[dates < min(starts)], default=end)
     person = (plan["attempt"].to_numpy() == 1).cumsum(dtype=np.int32) - 1
-    rows = find(users, programme.planned_users(position + 1), state.policy.history.rules)
+    rows = find(users, programme.planned_users(position + 1), state.history.rules)
     own, standing = (
         np.append(np.bincount(person, counted), 0).astype(np.int32)[rows]
         for counted in (None, stands)

@@ -85,6 +85,6 @@ def try_report(
 def _reach(state: State, task: Task) -> dict[str, pd.DataFrame]:
     if not len(task.columns.columns):
         return {}
-    panel = outcomes.weekly_panel(state.policy.history, state.programme.rounds, _REACH_WEEKS)
+    panel = outcomes.weekly_panel(state.history, state.programme.rounds, _REACH_WEEKS)
     tables = {str(name): reach_by(column, panel) for name, column in task.columns.items()}
     return {name: table for name, table in tables.items() if len(table) > 1}

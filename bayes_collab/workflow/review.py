@@ -32,7 +32,7 @@ class Review(NamedTuple):
 
 def review(state: State, before: int, newest: int | None) -> Review | None:
     """Of the latest of the first `before` rounds whose calls have come in."""
-    history, rounds = state.policy.history, state.programme.rounds[:before]
+    history, rounds = state.history, state.programme.rounds[:before]
     for position in reversed(range(len(rounds))[-_LOOKED_BACK:]):
         if not outcomes.is_finished(rounds[position], newest):
             continue
@@ -48,7 +48,7 @@ def review(state: State, before: int, newest: int | None) -> Review | None:
 
 
 def _reviewed(state: State, position: int, calls: outcomes.Calls) -> Review | None:
-    history, record = state.policy.history, state.programme.rounds[position]
+    history, record = state.history, state.programme.rounds[position]
     plan, known = state.programme.planned_calls(position + 1), history.counts
     if plan is None or not len(plan):
         return None

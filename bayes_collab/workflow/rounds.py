@@ -11,7 +11,6 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayes_collab.evaluation.pilots.control import both_groups, control_plan, groups_of
-from bayes_collab.history.newest import newest_call
 from bayes_collab.planning.plan import Plan
 from bayes_collab.planning.request import Request
 from bayes_collab.planning.scores import Scorer
@@ -60,7 +59,7 @@ def task_for(job: Job, observed: Observed) -> Task:
     """Raises InputError if no plan can meet the limits, in either group."""
     state, rounds = observed.state, observed.state.programme.rounds
     position = max(0, len(rounds) - observed.is_same_round)
-    history, earlier = state.policy.history, Limits.kept_by(state.programme)
+    history, earlier = state.history, Limits.kept_by(state.programme)
     limits = limits_for(job, observed, earlier)
     weeks = limits.absent_weeks if limits.roster is None else 0
     is_absent = outcomes.is_absent(history, rounds, weeks)
@@ -87,7 +86,7 @@ def _clock(observed: Observed, may_stand: bool) -> Record:
     if timing.start is None:
         return {}
     start = np.datetime64(timing.start, "m")
-    newest = newest_call(state.policy.history)
+    newest = state.history.newest_call()
     last_day = start if newest is None else newest.astype("datetime64[D]")
     if may_stand:
         start = max(start, last_day)

@@ -33,8 +33,8 @@ def facts(week: Week) -> dict[str, object]:
         "left_out": read.left_out if read else {},
         "calls": counts.trials.sum(),
         "users": len(counts.users),
-        "forgotten": week.observed.departures.forgotten,
-        "readmitted": week.observed.readmitted,
+        "forgotten": week.departures.forgotten,
+        "readmitted": week.imported.readmitted,
         "roster_age_days": _roster_age(week),
         "planned_users": len(week.task.request.users),
         "absent": week.task.absent,
@@ -55,7 +55,7 @@ def facts(week: Week) -> dict[str, object]:
 def _history(week: Week) -> list[str]:
     history, observed = week.policy.history, week.observed
     counts, lines = history.counts, [str(week.imported.summary or "")]
-    forgotten, uncalled = observed.departures
+    _, forgotten, uncalled = week.departures
     if forgotten:
         lines.append(f"Forgot the history of {forgotten:,} user(s).")
     if uncalled:
@@ -63,9 +63,9 @@ def _history(week: Week) -> list[str]:
             f"No history was found for {uncalled:,} user(s) to forget. They are kept off "
             f"{'later plans' if week.job.state else 'this plan'} all the same."
         )
-    if observed.readmitted:
+    if readmitted := week.imported.readmitted:
         lines.append(
-            f"Readmitted {observed.readmitted:,} user(s), as newcomers. Their rows in the roster "
+            f"Readmitted {readmitted:,} user(s), as newcomers. Their rows in the roster "
             "and the allowed slots were erased, so give those files, or their calls, again."
         )
     calls = f"{counts.trials.sum(dtype=np.int64):,} calls to {len(counts.users):,} users"

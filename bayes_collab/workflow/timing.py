@@ -4,7 +4,6 @@ from datetime import date, datetime, timedelta, timezone, tzinfo
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from bayes_collab.history.newest import newest_call
 from bayes_collab.planning.calendar import DAY_NAMES
 from bayes_collab.storage.folder import Record
 from bayes_collab.workflow.importing import Imported
@@ -44,7 +43,7 @@ def timing_for(job: Job, latest: Record, imported: Imported) -> Timing:
     if given or not kept:
         return Timing(now, date.fromisoformat(given) if given else None)
     if imported.has_new_calls:  # the start moves on by whole weeks, once calls have reached it
-        newest = newest_call(imported.history)
+        newest = imported.history.newest_call()
         first = today if newest is None else newest.astype(datetime).date() + timedelta(1)
         if is_by_weekday and (first > kept or today >= kept + _WEEK):
             first = max(first, today)

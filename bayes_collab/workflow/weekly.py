@@ -14,6 +14,7 @@ from bayes_collab.planning.scores import Scorer
 from bayes_collab.policies.savable import SavablePolicy
 from bayes_collab.storage import folder
 from bayes_collab.storage.state import State, read_state, write_state
+from bayes_collab.workflow.forgetting import Departures, forget_leavers
 from bayes_collab.workflow.importing import Imported, import_exports
 from bayes_collab.workflow.job import Job
 from bayes_collab.workflow.limits import for_dialler
@@ -43,6 +44,7 @@ class Week:
     job: Job
     is_first: bool
     imported: Imported
+    departures: Departures
     observed: Observed
     task: Task
     round: Round
@@ -71,12 +73,13 @@ def opened(path: Path | None) -> Iterator[State | None]:
 def run(job: Job, saved: State | None, machines: Machines, clock: Stopwatch) -> Week:
     """Run the job on the state that `opened` gave. Nothing is written until the plan is made."""
     if saved:
-        require_text_ids(saved.policy)
+        require_text_ids(saved.history)
     elif not job.logs and not job.roster:
         raise InputError("give a call log, a --roster, or a --state that has been saved")
 
     imported = import_exports(job, saved)
-    observed = observe(job, saved, imported)
+    departures = forget_leavers(job, saved, imported)
+    observed = observe(job, saved, imported, departures.users)
     task = task_for(job, observed)
     state, kept = observed.state, kept_round(job, observed, task)
     last = review(state, task.position, task.last_day)
@@ -98,7 +101,18 @@ def run(job: Job, saved: State | None, machines: Machines, clock: Stopwatch) -> 
     if report_error:
         notify(f"the plan was written, but no report: {report_error}")
     clock.lap("report")
-    return Week(job, not saved, imported, observed, task, round_, last, clock.seconds, report_error)
+    return Week(
+        job,
+        not saved,
+        imported,
+        departures,
+        observed,
+        task,
+        round_,
+        last,
+        clock.seconds,
+        report_error,
+    )
 
 
 def _fit(

@@ -260,6 +260,7 @@ def test_part_of_a_request_has_its_share_of_the_limits():
         ({"lines": dict.fromkeys(SLOTS, 0)}, r"user 0 \(and 99 more\) has no slot"),
         ({"lines": {"noon": 5}}, "unknown arm 'noon'"),
         ({"start": "03/02/2026"}, "start must be a date, written as in 2026-03-02"),
+        ({"start": "9999-12-30", "timezone": "Asia/Kolkata"}, "start must be in the years"),
         ({"start": None}, "schedule needs start"),
         ({"schedule": (5, 5)}, "1 to 9 attempts"),
         ({"schedule": "3,2"}, "must list each day's attempts"),

@@ -1,5 +1,6 @@
 import json
 import os
+import pickle
 import stat
 from dataclasses import replace
 
@@ -70,6 +71,13 @@ def test_three_rounds_a_save_and_three_more_are_six_rounds(name, tmp_path, monke
     loaded = bc.load(tmp_path / "new" / "folder")
     assert loaded.arms == ARMS[:3]
     assert_frame_equal(play(loaded, range(3, 6)), play(straight, range(3, 6)), check_exact=True)
+
+
+def test_a_pickled_policy_still_knows_its_state(saved):
+    policy = pickle.loads(pickle.dumps(bc.load(saved)))
+    policy.forget(USERS[:1])
+    policy.save(saved)
+    assert bc.load(saved).counts.users.tolist() == list(USERS[1:3])
 
 
 def test_features_are_saved(tmp_path):
@@ -224,7 +232,7 @@ def test_a_posteriors_calls_are_stored_once_and_stay_those_that_it_saw(tmp_path)
     policy.update(log)
     fit, verdict = policy.posterior.fit, policy.posterior.verdict
     seen = replace(Observations.of(policy.counts), ordered=policy.history.ordered())
-    policy.recall_posterior(lambda: Posterior(replace(fit, observations=seen), verdict))
+    policy.posterior = Posterior(replace(fit, observations=seen), verdict)
 
     def saved_calls():
         policy.save(tmp_path)

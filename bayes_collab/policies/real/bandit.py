@@ -67,12 +67,11 @@ class RealBandit(SavablePolicy):
         are one-hot and rewards are 0 or 1.
         """
         self._require_same_kind(features)
-        merged = self._merged(self._covariates, covariates)
+        self._require_usable(covariates)
         if features is None:
             self._update_one_hot(log)
         else:
             self._update_with_features(log, features)
-        self._covariates = merged
 
     def _update_with_features(self, log: pd.DataFrame | Counts, features: Features) -> None:
         batch, columns = FeatureLog.of(log, features, self.counts.arms, self._state.columns)
@@ -107,10 +106,10 @@ class RealBandit(SavablePolicy):
         matrix = self._coefficients("all", self._state.pulls, dict(self._state.fits))
         return pd.DataFrame(matrix, index=self.counts.arms, columns=columns.names)
 
-    def forget(self, users: Iterable[Id]) -> None:
+    def discard(self, users: pd.Index) -> None:
         """Delete these users' ids, features and outcomes, and the fits that they informed."""
-        ids, state, rules = as_ids(users, "user").unique(), self._state, self._history.rules
-        super().forget(ids)
+        ids, state, rules = users.unique(), self._state, self._history.rules
+        super().discard(ids)
         awaited = state.pending.users
         state.pending = state.pending.without(awaited[find(awaited, ids, rules) >= 0])
         if (is_theirs := find(state.pulls.users, ids, rules) >= 0).any():
