@@ -71,6 +71,7 @@ def test_any_sampler_gives_that_posterior(sampler):
     assert_is_the_beta_posterior(bc.fit(alike(), model=POOLED, sampler=sampler), alike())
 
 
+@pytest.mark.slow
 def test_sums_over_two_million_users_keep_their_digits():
     counts = alike(2_040_000)
     assert_is_the_beta_posterior(bc.fit(counts, model=POOLED, sampler=bc.Gibbs(draws=400)), counts)

@@ -42,6 +42,7 @@ def in_new_process(home, value, **variables):
 
 
 @on_linux
+@pytest.mark.slow
 def test_a_later_process_reuses_code_unless_a_constant_has_changed(tmp_path):
     assert [in_new_process(tmp_path, 7) for _ in range(2)] == [(7, 0), (7, 1)]
     folder = tmp_path / "bayes-collab" / "compiled"

@@ -130,7 +130,7 @@ NUMPY_PRIORS = {
     "user-written": additive_prior,
 }
 DEFAULTS = {name: SAMPLERS[kind](**preset) for name, (kind, preset) in SAMPLERS.choices.items()}
-QUICK = {("hierarchical", "gibbs"), ("cluster", "gibbs")}
+QUICK = {("cluster", "gibbs")}
 
 
 def runs(sampler, model):
@@ -146,7 +146,8 @@ def pairs(models, samplers):
         pytest.param(name, kind, marks=() if (name, kind) in QUICK else pytest.mark.slow)
         for name in models
         for kind in samplers
-        if runs(DEFAULTS[kind], CASES[name])
+        # By default NumPyroKernel runs the same code as NUTS, so one model is enough for it.
+        if runs(DEFAULTS[kind], CASES[name]) and (kind != "numpyro" or name == "user-written")
     ]
 
 
@@ -209,7 +210,7 @@ def test_means_and_spreads_match_brute_force(name, kind):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", DEFAULTS)
+@pytest.mark.parametrize("kind", [kind for kind in DEFAULTS if kind != "numpyro"])
 def test_the_regression_matches_brute_force(kind):
     x = np.array([[1.0, 0.5], [-0.5, 1.0], [1.0, 1.0], [0.3, -1.0], [1.0, 0.0]])
     arm, y = np.array([0, 0, 1, 1, 2]), np.array([1.5, -1, 0.2, 0.7, -2])

@@ -26,7 +26,7 @@ def hamiltonian_move(
     point: Points,
     value_and_grad: Callable[[Points], tuple[PerGroup, Points]],
     log_step: PerGroup,
-    leaps: int,
+    steps: int,
     root: Roots | None = None,
     *,
     rate: Scalar,
@@ -45,18 +45,18 @@ def hamiltonian_move(
             return vectors
         return root.T * vectors if root.ndim == 2 else jnp.einsum(axes, root, vectors)
 
-    def leap(index: Array, path: _Path) -> _Path:
+    def leapfrog(index: Array, path: _Path) -> _Path:
         """One loop body for every gradient, since each copy of it takes seconds to compile."""
         value, gradient = value_and_grad(path.point)
         force = scaled("gab,bg->ag", gradient)
-        is_first, is_last = index == 0, index == leaps
+        is_first, is_last = index == 0, index == steps
         moving = path.momentum + jnp.where(is_first | is_last, 0.5, 1) * step * force
         velocity = scaled("gab,ag->bg", moving)
         point = jnp.where(is_last, path.point, path.point + step * velocity)
         return _Path(point, moving, jnp.where(is_first, value, path.first), value)
 
     proposal, moving, before, after = jax.lax.fori_loop(
-        0, leaps + 1, leap, _Path(point, momentum, jnp.zeros_like(step), jnp.zeros_like(step))
+        0, steps + 1, leapfrog, _Path(point, momentum, jnp.zeros_like(step), jnp.zeros_like(step))
     )
     gain = after - before - (moving**2 - momentum**2).sum(axis=0) / 2
     acceptance = jnp.where(jnp.isnan(gain), 0, jnp.exp(jnp.minimum(gain, 0)))

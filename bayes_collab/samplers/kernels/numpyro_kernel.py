@@ -16,10 +16,11 @@ from pydantic import BeforeValidator, Field
 
 from bayes_collab.errors import InputError
 from bayes_collab.samplers.protocol import Kernel, Position, Sampler, State, Statistics, Target
-from bayes_collab.samplers.scaling import Scaling
+from bayes_collab.samplers.scaling import Scaling, learnt
 
 _HAMILTONIAN_ACCEPTANCE = 0.92  # at NumPyro's 0.8, hierarchical models diverge too often to pass
 _SHORT_STEPS = 32  # a draw, for kernels that do not follow a long trajectory as HMC does
+_KEY_TYPE = "threefry2x32"  # a kept state holds a key, whose type must not follow the runner's
 
 
 def _algorithm(given: object) -> Callable[..., MCMCKernel]:
@@ -38,12 +39,18 @@ def _algorithm(given: object) -> Callable[..., MCMCKernel]:
     return found
 
 
+class Memory(NamedTuple):
+    """Of a kernel that keeps state between draws. HMC and NUTS start anew at each one."""
+
+    origin: Position  # the kernel moves a whitened offset from here
+    state: PyTree
+    is_stale: Bool[Array, ""]  # since a retune, which changes the coordinates
+
+
 class Tuning(NamedTuple):
     scaling: Scaling
     log_step: Scalar
-    origin: Position  # the kernel moves a whitened offset from here
-    inner: PyTree  # the kernel's own state
-    is_stale: Bool[Array, ""]  # since a retune, which changes the coordinates
+    memory: Memory | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,49 +84,73 @@ class NumPyroKernel(Sampler):
         return super().settings() | {"algorithm": name}
 
     def kernel(self, target: Target) -> Kernel:
-        # The kernel keeps log densities from step to step, so their constant must not move.
-        target = target.with_baselines(jnp.zeros_like(target.local.baseline))
+        is_hamiltonian = isinstance(self.algorithm(potential_fn=jnp.sum), numpyro.infer.HMC)
+        if not is_hamiltonian:  # it keeps log densities, so their constant must not move
+            target = target.with_baselines(jnp.zeros_like(target.local.baseline))
 
         def init(position: Position) -> Tuning:
-            scaling = Scaling.start(target, position)
-            inner = self._started(target, position, scaling, jax.random.key(0))[1]
-            return Tuning(scaling, jnp.log(0.1), position, inner, jnp.array(True))
+            scaling, memory = Scaling.start(target, position), None
+            if not is_hamiltonian:
+                key = jax.random.key(0, impl=_KEY_TYPE)
+                inner = self._started(target, position, scaling, key)[1]
+                memory = Memory(position, inner, jnp.array(True))
+            return Tuning(scaling, jnp.log(0.1), memory)
 
         def retune(state: State) -> Tuning:
-            scaling = state.tuning.scaling.retuned(target, state.position)
-            stale = jnp.array(True)
-            return state.tuning._replace(scaling=scaling, origin=state.position, is_stale=stale)
+            scaling, log_step, memory = state.tuning
+            memory = memory and Memory(state.position, memory.state, jnp.array(True))
+            return Tuning(scaling.retuned(target, state.position), log_step, memory)
 
-        return Kernel(partial(self._step, target), init, retune)
+        step = self._hamiltonian_step if is_hamiltonian else self._remembering_step
+        return Kernel(partial(step, target), init, retune)
 
-    def _target_acceptance(self, kernel: MCMCKernel) -> float:
-        option = inspect.signature(self.algorithm).parameters.get("target_accept_prob")
-        is_given = "target_accept_prob" in getattr(self.algorithm, "keywords", ())
-        if option is None or (isinstance(kernel, numpyro.infer.HMC) and not is_given):
-            return _HAMILTONIAN_ACCEPTANCE
-        return option.default
-
-    def _started(
-        self, target: Target, origin: Position, scaling: Scaling, key: PRNGKeyArray
-    ) -> tuple[MCMCKernel, PyTree]:
-        kernel = self.algorithm(
-            potential_fn=lambda offset: -target.log_density(_moved(origin, scaling, offset))
-        )
-        # The state holds a key, which must be of one type whatever the runner's is.
-        key = jax.random.wrap_key_data(jax.random.bits(key, (2,), jnp.uint32), impl="threefry2x32")
-        offset = jnp.zeros_like(ravel_pytree(origin)[0])
-        state = kernel.init(key, 0, offset, (), {})
-        return kernel, jax.tree.map(jnp.asarray, state)
-
-    def _step(
+    def _hamiltonian_step(
         self, target: Target, key: PRNGKeyArray, state: State, rate: Scalar
     ) -> tuple[State, Statistics]:
-        tuning = state.tuning
-        kernel, fresh = self._started(target, tuning.origin, tuning.scaling, key)
-        inner = jax.lax.cond(tuning.is_stale, lambda: fresh, lambda: tuning.inner)
+        origin, (scaling, log_step, _) = state
+        fixed = {"adapt_step_size": False, "adapt_mass_matrix": False}
+        kernel, inner = self._started(target, origin, scaling, key, **fixed)
+        inner, statistics, next_log_step = self._transitions(kernel, inner, log_step, rate)
+        precision, unravel = ravel_pytree(scaling.local)
+        gradient = inner.z_grad[len(scaling.root) :] * precision**0.5
+        learnt_scaling = scaling._replace(local=unravel(learnt(precision, gradient, rate / 8)))
+        statistics |= {
+            "energy": inner.energy,
+            "n_steps": inner.num_steps,
+            "step_size": jnp.exp(log_step),
+        }
+        tuning = Tuning(learnt_scaling, next_log_step, None)
+        return State(_moved(origin, scaling, inner.z), tuning), statistics
+
+    def _remembering_step(
+        self, target: Target, key: PRNGKeyArray, state: State, rate: Scalar
+    ) -> tuple[State, Statistics]:
+        scaling, log_step, memory = state.tuning
+        key = jax.random.wrap_key_data(jax.random.bits(key, (2,), jnp.uint32), impl=_KEY_TYPE)
+        kernel, fresh = self._started(target, memory.origin, scaling, key)
+        inner = jax.lax.cond(memory.is_stale, lambda: fresh, lambda: memory.state)
+        inner, statistics, log_step = self._transitions(kernel, inner, log_step, rate)
+        position = _moved(memory.origin, scaling, getattr(inner, kernel.sample_field))
+        memory = Memory(memory.origin, inner, jnp.array(False))
+        return State(position, Tuning(scaling, log_step, memory)), statistics
+
+    def _started(
+        self, target: Target, origin: Position, scaling: Scaling, key: PRNGKeyArray, **options: bool
+    ) -> tuple[MCMCKernel, PyTree]:
+        def potential(offset: Array) -> Scalar:
+            return -target.log_density(_moved(origin, scaling, offset))
+
+        kernel = self.algorithm(potential_fn=potential, **options)
+        state = kernel.init(key, 0, jnp.zeros_like(ravel_pytree(origin)[0]), (), {})
+        return kernel, jax.tree.map(jnp.asarray, state)
+
+    def _transitions(
+        self, kernel: MCMCKernel, inner: PyTree, log_step: Scalar, rate: Scalar
+    ) -> tuple[PyTree, Statistics, Scalar]:
+        """Those of one draw. Also the next step size, if the kernel has one."""
         has_step = hasattr(getattr(inner, "adapt_state", None), "step_size")
         if has_step:
-            adapted = inner.adapt_state._replace(step_size=jnp.exp(tuning.log_step))
+            adapted = inner.adapt_state._replace(step_size=jnp.exp(log_step))
             inner = inner._replace(adapt_state=adapted)
 
         def transition(inner: PyTree, _: None) -> tuple[PyTree, PyTree]:
@@ -128,15 +159,21 @@ class NumPyroKernel(Sampler):
 
         steps = self.steps or (1 if isinstance(kernel, numpyro.infer.HMC) else _SHORT_STEPS)
         inner, (accepted, diverged) = jax.lax.scan(transition, inner, length=steps)
-        acceptance, log_step = jnp.nan_to_num(accepted).mean(), tuning.log_step
+        acceptance = jnp.nan_to_num(accepted).mean()
         if has_step:
             log_step += rate * (acceptance - self._target_acceptance(kernel))
-        position = _moved(tuning.origin, tuning.scaling, getattr(inner, kernel.sample_field))
-        tuning = tuning._replace(log_step=log_step, inner=inner, is_stale=jnp.array(False))
-        return State(position, tuning), {"diverging": diverged.any(), "acceptance_rate": acceptance}
+        return inner, {"diverging": diverged.any(), "acceptance_rate": acceptance}, log_step
+
+    def _target_acceptance(self, kernel: MCMCKernel) -> float:
+        option = inspect.signature(self.algorithm).parameters.get("target_accept_prob")
+        is_given = "target_accept_prob" in getattr(self.algorithm, "keywords", ())
+        if option is None or (isinstance(kernel, numpyro.infer.HMC) and not is_given):
+            return _HAMILTONIAN_ACCEPTANCE
+        return option.default
 
 
 def _moved(origin: Position, scaling: Scaling, offset: Array) -> Position:
-    point, unravel = ravel_pytree(origin)
-    shared = len(scaling.root)
-    return unravel(point + jnp.concatenate([scaling.shared_move(offset[:shared]), offset[shared:]]))
+    """`offset` is in coordinates in which the scaling is the identity."""
+    (point, unravel), shared = ravel_pytree(origin), len(scaling.root)
+    local = offset[shared:] * ravel_pytree(scaling.local)[0] ** -0.5
+    return unravel(point + jnp.concatenate([scaling.shared_move(offset[:shared]), local]))
