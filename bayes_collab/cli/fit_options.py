@@ -1,14 +1,14 @@
 """The options that say what to fit and how, shared by every command that samples."""
 
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
-from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from bayes_collab.cli.options import Command, Member, option_group
 from bayes_collab.errors import InputError
 from bayes_collab.models.registry import MODELS
 from bayes_collab.samplers.registry import SAMPLERS
@@ -20,44 +20,39 @@ if TYPE_CHECKING:  # they import JAX, which --help must not
 
 MODEL_NAMES = tuple(MODELS)
 
-_OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
-    "model": (
+
+def _choice(flag: str, text: str, choices: Collection[str]) -> Member:
+    return Member(f"{flag} {'|'.join(choices)}", text, click.Choice(list(choices)))
+
+
+_OPTIONS = {
+    "model": Member(
+        "--model FILE|NAME",
         f"A model file, or one of {', '.join(MODEL_NAMES)}. Other flags win over the file.",
-        {"metavar": "FILE|NAME"},
     ),
-    "rank": ("The number of archetypes.", {"type": int}),
-    "sampler": (
-        "By default gibbs, or nuts for a model that has no conditionals.",
-        {"type": click.Choice(list(SAMPLERS.choices))},
+    "rank": Member("--rank N", "The number of archetypes.", click.INT),
+    "sampler": _choice(
+        "--sampler", "By default gibbs, or nuts for a model with no conditionals.", SAMPLERS.choices
     ),
-    "chains": ("Chains to run. The gate needs two or more.", {"type": int}),
-    "warmup": ("Warm-up draws a chain.", {"type": int}),
-    "draws": ("Draws a chain, before any extension.", {"type": int}),
-    "strict": ("Hold the chains to the standard for published results.", {}),
-    "on_fail": (
+    "chains": Member("--chains N", "Chains to run. The gate needs two or more.", click.INT),
+    "warmup": Member("--warmup N", "Warm-up draws a chain.", click.INT),
+    "draws": Member("--draws N", "Draws a chain, before any extension.", click.INT),
+    "strict": Member("--strict/--no-strict", "Hold the chains to the standard for publishing."),
+    "on_fail": _choice(
+        "--on-fail",
         "If the gate fails: plan by a simple rule (the default), plan anyway, or write nothing.",
-        {"type": click.Choice(["fallback", "warn", "raise"])},
+        ["fallback", "warn", "raise"],
     ),
-    "goal": ("What counts as success.", {"type": click.Choice(["pickup", "engagement"])}),
-    "max_users": ("Fit the shared parameters on at most so many users.", {"metavar": "N|all"}),
-    "seed": ("By default 0.", {"type": click.IntRange(0), "metavar": "N"}),
+    "goal": _choice("--goal", "What counts as success.", ["pickup", "engagement"]),
+    "max_users": Member("--max-users N|all", "Fit the shared parameters on at most so many users."),
+    "seed": Member("--seed N", "By default 0.", click.IntRange(0)),
 }
 
 
-def fit_options(command: Callable[..., Any], without: Collection[str] = ()) -> Callable[..., Any]:
+def fit_options(command: Command, without: Collection[str] = ()) -> Command:
     """Add the fitting options. The command gets `fitting`, a dict of the flags that were given."""
-    options = {name: option for name, option in _OPTIONS.items() if name not in without}
-
-    @wraps(command)
-    def with_fitting(*args: Any, **given: Any) -> Any:
-        flags = {name: given.pop(f"fit_{name}") for name in options}
-        fitting = {name: value for name, value in flags.items() if value is not None}
-        return command(*args, fitting=fitting, **given)
-
-    for name, (text, settings) in reversed(options.items()):
-        flag = "--strict/--no-strict" if name == "strict" else f"--{name.replace('_', '-')}"
-        click.option(flag, f"fit_{name}", default=None, help=text, **settings)(with_fitting)
-    return with_fitting
+    members = {name: member for name, member in _OPTIONS.items() if name not in without}
+    return option_group("fitting", members)(command)
 
 
 def fit_keywords(

@@ -1,6 +1,7 @@
 """What the commands' options are built from, and those that several commands share."""
 
 from collections.abc import Callable, Iterable
+from fnmatch import fnmatchcase
 from functools import partial, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -51,6 +52,27 @@ def option_group(
         return gathering
 
     return decorate
+
+
+class SectionedCommand(click.Command):
+    """Its help lists the options by task.
+
+    Each section has patterns for the options' names. An option goes in the first that it matches.
+    """
+
+    def __init__(self, *args: Any, sections: dict[str, str], **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.sections = sections
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        records = {str(each.name): each.get_help_record(ctx) for each in self.get_params(ctx)}
+        left = {name: record for name, record in records.items() if record}
+        for title, patterns in self.sections.items():
+            rows = []
+            for pattern in patterns.split():
+                rows += [left.pop(name) for name in list(left) if fnmatchcase(name, pattern)]
+            with formatter.section(title):
+                formatter.write_dl(rows)
 
 
 def split(texts: Iterable[str]) -> list[str]:

@@ -10,7 +10,7 @@ from bayes_collab.cli.calendar_options import calendar_options
 from bayes_collab.cli.fit_options import fit_keywords, fit_options, model_files
 from bayes_collab.cli.log_options import log_options
 from bayes_collab.cli.main import GATE_FAILED
-from bayes_collab.cli.options import FILE, FOLDER, Keywords, column_names, split
+from bayes_collab.cli.options import FILE, FOLDER, Keywords, SectionedCommand, column_names, split
 from bayes_collab.cli.outputs import (
     PAGE_SUFFIXES,
     TABLE_SUFFIXES,
@@ -24,11 +24,24 @@ from bayes_collab.policies.registry import POLICIES
 
 if TYPE_CHECKING:
     from bayes_collab.samplers.joining import ProcessGroup
+    from bayes_collab.storage.state import State
 
 _GROUP_OPTIONS = ("coordinator", "processes", "process_id", "listen", "own_users")
+_SECTIONS = {
+    "Start here": "state out report reading_timezone attempts roster",
+    "Days, times and limits": "calendar_* allowed capacity no_limits",
+    "People": "forget* readmit absent_weeks",
+    "Slots": "arms add_arm retire_arm reading_slot_edges reading_split_weekend",
+    "The dialler's file": "carry user_header",
+    "Running a pilot": "control* by",
+    "Reading exports": "reading_* no_overlap accept_unusual",
+    "The model and its fit": "covariates kind exploration fitting_*",
+    "Several machines": " ".join([*_GROUP_OPTIONS, "pool"]),
+    "Running unattended": "*",
+}
 
 
-@click.command()
+@click.command(cls=SectionedCommand, sections=_SECTIONS)
 @click.argument("logs", nargs=-1, metavar="[LOG]...")
 @click.option(
     "--out",
@@ -119,22 +132,20 @@ _GROUP_OPTIONS = ("coordinator", "processes", "process_id", "listen", "own_users
     metavar="directed|NUMBER",
     help="By default directed. 1 is textbook Thompson sampling, and 0 is greedy.",
 )
-@click.option(
-    "--coordinator", metavar="HOST:PORT", help="On several machines: process 0's address."
-)
-@click.option("--processes", type=int, help="On several machines: how many there are.")
-@click.option("--process-id", type=int, help="On several machines: which this is, from 0.")
-@click.option("--listen", metavar="HOST", help="On several machines: this one's own address.")
+@click.option("--coordinator", metavar="HOST:PORT", help="Process 0's address.")
+@click.option("--processes", type=int, help="How many there are.")
+@click.option("--process-id", type=int, help="Which this is, from 0.")
+@click.option("--listen", metavar="HOST", help="This machine's own address.")
 @click.option(
     "--own-users",
     is_flag=True,
-    help="On several machines: each has its own users, logs, state, limits and plan.",
+    help="Each machine has its own users, logs, state, limits and plan.",
 )
 @click.option(
     "--pool",
     multiple=True,
     type=click.Choice(["budget", "lines"]),
-    help="With --own-users: add up the machines' limits, and spend them where they do most good.",
+    help="Add up the machines' limits, and spend them where they do most good.",
 )
 @fit_options
 @log_options
@@ -179,18 +190,12 @@ def plan(
     flags = fitting if exploration is None else fitting | {"exploration": exploration}
     with machines.joined(), weekly.opened(options["state"]) as saved:
         rounds = saved.programme.rounds if saved else []
-        latest = rounds[-1] if rounds else {}
+        latest, kind = rounds[-1] if rounds else {}, _kind(kind, saved)
         if options["out"] is None:
             options["out"] = Path("plan.csv")
             if "out" in latest and not options["logs"]:
                 options["out"] = (options["state"] / latest["out"]).resolve()
             require_output(options["out"], TABLE_SUFFIXES, inputs)
-        if saved and kind not in (None, saved.policy.kind):
-            raise InputError(
-                f"the saved policy is {saved.policy.kind}, not {kind}. "
-                f"Give {kind} a folder of its own"
-            )
-        kind = saved.policy.kind if saved else kind or "thompson"
         if POLICIES[kind].samples:
             settings = _sampling_settings(flags, saved.policy.settings() if saved else {})
             settings["progress"] = shows_bars()
@@ -223,6 +228,15 @@ def plan(
         week = weekly.run(job, saved, machines, clock)
     with having("The plan was written"):
         return Result(summary(week), facts(week), status=0 if week.passed else GATE_FAILED)
+
+
+def _kind(given: str | None, saved: "State | None") -> str:
+    if saved and given not in (None, saved.policy.kind):
+        raise InputError(
+            f"the saved policy is {saved.policy.kind}, not {given}. "
+            f"Give {given} a folder of its own"
+        )
+    return saved.policy.kind if saved else given or "thompson"
 
 
 def _covariates(text: str) -> dict[str, bool]:

@@ -19,7 +19,7 @@ from bayes_collab.storage.folder import Record
 from bayes_collab.storage.migrations.dated_model import DatedMixture
 from bayes_collab.storage.state import State, unpacked_posterior
 from bayes_collab.workflow import outcomes
-from bayes_collab.workflow.observing import require_text_ids
+from bayes_collab.workflow.importing import require_text_ids
 
 if TYPE_CHECKING:
     from bayes_collab.inference.posterior.queries import Posterior

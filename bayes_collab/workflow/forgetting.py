@@ -16,8 +16,6 @@ from bayes_collab.io.cells import plain
 from bayes_collab.io.roster import read_roster, read_roster_columns
 from bayes_collab.io.small_table import role_columns
 from bayes_collab.storage.programme import Programme
-from bayes_collab.storage.state import State
-from bayes_collab.workflow.importing import Imported
 from bayes_collab.workflow.job import Job, typed_ids
 
 
@@ -27,11 +25,11 @@ class Departures(NamedTuple):
     uncalled: int = 0  # and how many had none
 
 
-def forget_leavers(job: Job, saved: State | None, imported: Imported) -> Departures:
-    """Erase those named from the new history, by their ids or by a roster's other names."""
-    history, programme = imported.history, saved.programme if saved else Programme()
-    rules, user = history.rules, imported.options.user
-    named = typed_ids(job.forget)
+def forget_leavers(
+    job: Job, history: CallHistory, programme: Programme, user: str | None
+) -> Departures:
+    """Erase those named, by their ids or by a roster's other names. `user` is the ids' header."""
+    named, rules = typed_ids(job.forget), history.rules
     if job.forget_list:
         named = joined(named, read_roster(job.forget_list, user=user, rules=rules)).unique()
     if len(named) and (is_both := match_people(named, typed_ids(job.readmit), rules) >= 0).any():

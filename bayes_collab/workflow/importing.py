@@ -22,7 +22,9 @@ from bayes_collab.io.importing import add_export
 from bayes_collab.io.options import ReadOptions, updated
 from bayes_collab.io.summary import Summary
 from bayes_collab.storage.folder import Record
+from bayes_collab.storage.programme import Programme
 from bayes_collab.storage.state import State
+from bayes_collab.workflow.forgetting import Departures, forget_leavers
 from bayes_collab.workflow.job import Job, typed_ids
 from bayes_collab.workflow.rosters import is_same_table, roster_covariates
 
@@ -38,8 +40,9 @@ class Imported:
     options: ReadOptions
     summary: Summary | None  # None if there was no export
     has_new_calls: bool  # so a new week has begun
-    has_other_counts: bool
+    has_other_counts: bool  # than the saved history, before anyone was forgotten
     has_other_covariates: bool
+    departures: Departures
     readmitted: int  # how many came off the do-not-call list
     old_slots: list[str]  # arms that new slots have replaced, and that only undated counts are in
 
@@ -49,33 +52,51 @@ class Imported:
 
 
 def import_exports(job: Job, saved: State | None) -> Imported:
-    """The saved history, which is left as it is, with this run's exports and covariates."""
+    """Bring the history up to date, in memory, with this run's exports, covariates and erasures."""
+    if not (saved or job.logs or job.roster):
+        raise InputError("give a call log, a --roster, or a --state that has been saved")
     if not job.logs and (idle := [name for name in ("since", "until") if job.reading.get(name)]):
         raise InputError(
             f"--{idle[0]} picks rows from the exports given, and there is none. To plan from "
             "recent calls alone, give --last-days"
         )
-    options = ReadOptions(**updated(saved.programme.reading if saved else {}, job.reading))
-    held = saved.history if saved else CallHistory([])
-    history, returning = copy(held), typed_ids(job.readmit)
+    history = saved.history if saved else CallHistory([])
+    programme = saved.programme if saved else Programme()
+    require_text_ids(history)
+    options = ReadOptions(**updated(programme.reading, job.reading))
+    held, returning = copy(history), typed_ids(job.readmit)
     old_slots = _read_anew(history, options, job.reading)
     history.readmit(returning)
     summary, is_new = _add_exports(job, options, history, has_arms=bool(saved))
     history.covariates = roster_covariates(job, history, options.user)
+    tables = zip_longest(held.counts.tables, history.counts.tables)
+    has_other_counts = not all(np.array_equal(*both) for both in tables)
+    has_other_counts |= not held.counts.arms.equals(history.counts.arms)
+    has_other_covariates = not is_same_table(held.covariates, history.covariates)
 
     is_listed = held.is_barred(returning)
     notify_of_strangers("--readmit", returning[~is_listed], "Only those who were forgotten need it")
-    tables = zip_longest(held.counts.tables, history.counts.tables)
+    departures = forget_leavers(job, history, programme, options.user)
     return Imported(
         history,
         options,
         summary,
-        has_new_calls=is_new,
-        has_other_counts=not all(np.array_equal(*both) for both in tables),
-        has_other_covariates=not is_same_table(held.covariates, history.covariates),
-        readmitted=int(is_listed.sum()),
-        old_slots=old_slots,
+        is_new,
+        has_other_counts,
+        has_other_covariates,
+        departures,
+        int(is_listed.sum()),
+        old_slots,
     )
+
+
+def require_text_ids(history: CallHistory) -> None:
+    ids = (history.counts.arms, history.counts.users)
+    if any(len(each) and each.inferred_type != "string" for each in ids):
+        raise InputError(
+            "the saved state has integer ids, and those in files are text, so 7 and '7' would be "
+            "two people. Use this state from Python, or build one with ids as strings"
+        )
 
 
 def _add_exports(

@@ -13,9 +13,8 @@ from bayes_collab.planning.pooling import borrowed, is_pooled, with_borrowed
 from bayes_collab.planning.request import Request
 from bayes_collab.planning.scores import Scorer
 from bayes_collab.policies.savable import SavablePolicy
-from bayes_collab.storage.programme import Programme
 from bayes_collab.workflow.job import Job
-from bayes_collab.workflow.rounds import Round, Task
+from bayes_collab.workflow.rounds import Task
 
 if TYPE_CHECKING:  # one machine needs no JAX
     from bayes_collab.samplers.joining import ProcessGroup
@@ -74,16 +73,10 @@ class Machines:
         return bool(peers.summed(np.array(is_needed)))
 
 
-def pooled(
-    job: Job,
-    machines: Machines,
-    programme: Programme,
-    task: Task,
-    scorer: Scorer | None,
-    kept: Round | None,
-) -> Task:
+def pooled(job: Job, machines: Machines, task: Task, scorer: Scorer | None) -> Task:
     """With what this machine borrows from the others under `--pool`, or lends to them."""
-    earlier = programme.rounds[task.position] if task.position < len(programme.rounds) else {}
+    rounds, kept = task.state.programme.rounds, task.is_kept
+    earlier = rounds[task.position] if task.position < len(rounds) else {}
     if job.pool and machines.group:
         standing = np.array(earlier["borrowed"]) if kept else None
         amounts = borrowed(

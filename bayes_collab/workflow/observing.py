@@ -2,10 +2,6 @@
 
 from dataclasses import dataclass
 
-import pandas as pd
-
-from bayes_collab.errors import InputError
-from bayes_collab.history import CallHistory
 from bayes_collab.policies.registry import POLICIES
 from bayes_collab.storage.programme import Programme
 from bayes_collab.storage.state import State
@@ -16,14 +12,16 @@ from bayes_collab.workflow.timing import Timing, timing_for
 
 @dataclass(frozen=True)
 class Observed:
+    imported: Imported
     state: State
+    is_first: bool  # there was no saved state
     is_same_round: bool  # nothing is new since the latest plan, so this one takes its place
     is_unchanged: bool  # nor has any count or setting, though people may have been forgotten
     timing: Timing
 
 
-def observe(job: Job, saved: State | None, imported: Imported, leavers: pd.Index) -> Observed:
-    """Give the policy the new history, settings and arms. The history has forgotten `leavers`."""
+def observe(job: Job, saved: State | None, imported: Imported) -> Observed:
+    """Give the policy the new history, settings and arms."""
     history = imported.history
     policy = saved.policy if saved else POLICIES[job.kind].load()(history.counts.arms)
     programme = saved.programme if saved else Programme()
@@ -46,30 +44,11 @@ def observe(job: Job, saved: State | None, imported: Imported, leavers: pd.Index
         or latest.get("is_outdated")
     )
 
-    if len(leavers):
+    if len(leavers := imported.departures.users):
         policy.discard(leavers)
     programme.erase_forgotten(history)
     if not policy.checkpoint().arrays:  # its chains held forgotten users or another model's sites
         programme.drop_chains()
     state = State(history, policy, programme)
-    return Observed(state, is_same_round, is_same_round and not is_changed, timing)
-
-
-def start_round(job: Job, observed: Observed) -> None:
-    """Go back to the start of a round that is being made again, and note where this one starts."""
-    policy, programme = observed.state.policy, observed.state.programme
-    if observed.is_same_round and programme.checkpoint is not None:
-        policy.rewind(programme.checkpoint)
-    if job.seed not in (None, programme.seed):
-        policy.reseed(job.seed or 0)
-        programme.seed = job.seed
-    programme.checkpoint = policy.checkpoint()
-
-
-def require_text_ids(history: CallHistory) -> None:
-    ids = (history.counts.arms, history.counts.users)
-    if any(len(each) and each.inferred_type != "string" for each in ids):
-        raise InputError(
-            "the saved state has integer ids, and those in files are text, so 7 and '7' would be "
-            "two people. Use this state from Python, or build one with ids as strings"
-        )
+    is_unchanged = is_same_round and not is_changed
+    return Observed(imported, state, not saved, is_same_round, is_unchanged, timing)

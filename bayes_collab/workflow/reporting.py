@@ -1,11 +1,14 @@
 """The week's figures in words, which the summary and the report share, and the report itself."""
 
+from pathlib import Path
+
 import pandas as pd
 
+from bayes_collab.errors import InputError, notify
 from bayes_collab.evaluation.pilots.design import CONTROL
 from bayes_collab.evaluation.pilots.small_groups import reach_by
+from bayes_collab.planning.gain import Gain
 from bayes_collab.storage.folder import Record
-from bayes_collab.storage.state import State
 from bayes_collab.workflow import outcomes
 from bayes_collab.workflow.job import Job
 from bayes_collab.workflow.review import Review
@@ -41,8 +44,6 @@ def forecast_in_words(record: Record) -> list[str]:
     ending = f"It has no interval, because {basis}" if basis else "The intervals are 90%"
     lines = [f"Forecast{both}: {delivered} {what}, on {calls} calls. {ending}."]
     if "gain" in record:
-        from bayes_collab.planning.gain import Gain
-
         lines.append(Gain(**record["gain"]).in_words(record["goal"], bool(record["pilot"])))
     return lines
 
@@ -53,38 +54,35 @@ def _figure(found: Record, form: str) -> str:
     return f"{found['mean']:{form}} ({found['low']:{form}} to {found['high']:{form}})"
 
 
-def try_report(
-    job: Job, state: State, task: Task, round_: Round, last: Review | None
-) -> str | None:
-    """Why there is no report, if there is none. The plan is safe by now, whatever goes wrong."""
-    policy, plan = state.policy, round_.plan.rows
-    if policy.posterior is None or job.report is None:
-        return "there was nobody to plan for"
+def try_report(job: Job, task: Task, round_: Round, last: Review | None) -> str | None:
+    """Why a report that was asked for is missing. The plan is safe by now, whatever goes wrong."""
     try:
-        from bayes_collab.planning.gain import Gain
-        from bayes_collab.reports.page import WeeklyFigures, write_report
-
-        plan = plan[plan["group"] != CONTROL] if "group" in plan else plan
-        plan = plan.assign(user=policy.history.known_as(pd.Index(plan["user"])))
-        gain = Gain(**round_.record["gain"]) if "gain" in round_.record else None
-        week = WeeklyFigures(
-            review_in_words(last),
-            forecast_in_words(round_.record),
-            gain,
-            bool(task.pilot),
-            _reach(state, task),
-        )
-        write_report(
-            policy.posterior, job.report, plan=plan, history=policy.verdicts[:-1], week=week
-        )
+        if job.report:
+            _write_report(job.report, task, round_, last)
     except Exception as error:
-        return str(error) or type(error).__name__
+        why = str(error) or type(error).__name__
+        notify(f"the plan was written, but no report: {why}")
+        return why
     return None
 
 
-def _reach(state: State, task: Task) -> dict[str, pd.DataFrame]:
+def _write_report(path: Path, task: Task, round_: Round, last: Review | None) -> None:
+    from bayes_collab.reports.page import WeeklyFigures, write_report
+
+    (history, policy, _), plan, record = task.state, round_.plan.rows, round_.record
+    if policy.posterior is None:
+        raise InputError("there was nobody to plan for")
+    plan = plan[plan["group"] != CONTROL] if "group" in plan else plan
+    plan = plan.assign(user=history.known_as(pd.Index(plan["user"])))
+    gain = Gain(**record["gain"]) if "gain" in record else None
+    words = review_in_words(last), forecast_in_words(record)
+    week = WeeklyFigures(*words, gain, bool(task.pilot), _reach(task))
+    write_report(policy.posterior, path, plan=plan, history=policy.verdicts[:-1], week=week)
+
+
+def _reach(task: Task) -> dict[str, pd.DataFrame]:
     if not len(task.columns.columns):
         return {}
-    panel = outcomes.weekly_panel(state.history, state.programme.rounds, _REACH_WEEKS)
+    panel = outcomes.weekly_panel(task.state.history, task.state.programme.rounds, _REACH_WEEKS)
     tables = {str(name): reach_by(column, panel) for name, column in task.columns.items()}
     return {name: table for name, table in tables.items() if len(table) > 1}

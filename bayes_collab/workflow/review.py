@@ -30,11 +30,11 @@ class Review(NamedTuple):
     unplanned: int  # other calls to the people in the plan
 
 
-def review(state: State, before: int, newest: int | None) -> Review | None:
+def review(state: State, before: int) -> Review | None:
     """Of the latest of the first `before` rounds whose calls have come in."""
     history, rounds = state.history, state.programme.rounds[:before]
     for position in reversed(range(len(rounds))[-_LOOKED_BACK:]):
-        if not outcomes.is_finished(rounds[position], newest):
+        if not outcomes.is_finished(rounds[position], history.last_day):
             continue
         parts = [
             calls.where(outcomes.round_followed(calls, rounds) == position)

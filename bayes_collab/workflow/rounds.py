@@ -11,6 +11,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayes_collab.evaluation.pilots.control import both_groups, control_plan, groups_of
+from bayes_collab.models.prospects import LooksAhead
+from bayes_collab.planning.gain import expected_gain
 from bayes_collab.planning.plan import Plan
 from bayes_collab.planning.request import Request
 from bayes_collab.planning.scores import Scorer
@@ -30,10 +32,16 @@ _INDEPENDENT = "the model takes retries to be independent, which tends to promis
 _WITH_CONTROL = "the control group's part comes from past rates by a simple rule"
 
 
+class Round(NamedTuple):
+    plan: Plan
+    record: Record
+
+
 @dataclass(frozen=True, eq=False)
 class Task:
     """Whom to plan for, and within what."""
 
+    observed: Observed
     position: int  # of this round among the programme's, from 0
     limits: Limits
     earlier_limits: Limits
@@ -44,40 +52,44 @@ class Task:
     pilot: Pilot | None
     columns: pd.DataFrame  # of the roster, if the pilot or the report needs them
     absent: int  # how many were left out for that
-    last_day: int | None  # of the calls so far
+    is_kept: bool  # the latest round is still the one asked for, less anyone who was forgotten
     # Under `--pool`: its names, and what was `borrowed` of the budget and of each arm's lines.
     pooling: Record = field(default_factory=dict)
 
-
-class Round(NamedTuple):
-    plan: Plan
-    record: Record
-    is_kept: bool = False  # it is the latest one still, and was not made again
+    @property
+    def state(self) -> State:
+        return self.observed.state
 
 
 def task_for(job: Job, observed: Observed) -> Task:
     """Raises InputError if no plan can meet the limits, in either group."""
-    state, rounds = observed.state, observed.state.programme.rounds
+    history, policy, programme = state = observed.state
+    rounds, latest, earlier = programme.rounds, programme.latest, Limits.kept_by(programme)
     position = max(0, len(rounds) - observed.is_same_round)
-    history, earlier = state.history, Limits.kept_by(state.programme)
-    limits = limits_for(job, observed, earlier)
+    limits, share = limits_for(job, observed, earlier), control_share(job, programme)
     weeks = limits.absent_weeks if limits.roster is None else 0
     is_absent = outcomes.is_absent(history, rounds, weeks)
-    share, pilot = control_share(job, state.programme), None
-    may_stand = observed.is_unchanged and limits.equals(earlier) and bool(rounds)
-    may_stand = may_stand and share == (rounds[-1].get("pilot") or {}).get("share", 0)
-    clock = _clock(observed, may_stand)
-    request = treated = request_for(job, state.policy, limits, is_absent, clock)
-    is_control, control = np.zeros(len(request.users), bool), None
+    may_stand = (
+        observed.is_unchanged
+        and bool(rounds)
+        and limits.equals(earlier)
+        and share == (latest.get("pilot") or {}).get("share", 0)
+    )
+    request = treated = request_for(job, policy, limits, is_absent, _clock(observed, may_stand))
     columns = named_columns(job, state, request.users)
+    is_control, pilot, control = np.zeros(len(request.users), bool), None, None
     if share:
         pilot = pilot_for(job, state, columns, position, limits)
         is_control = pilot.design.is_control(request.users)
         treated, control = groups_of(request, is_control, history)
-    return Task(
-        position, limits, earlier, request, treated, control, is_control, pilot, columns,
-        int(is_absent.sum()), history.last_day,
-    )  # fmt: skip
+    is_kept = (
+        may_stand
+        and latest.get("pilot") == (pilot and pilot.record)
+        and (not job.pool or latest.get("pool") == sorted(set(job.pool)))
+        and programme.planned_users(len(rounds)).equals(request.asked)
+    )
+    groups, absent = (treated, control, is_control, pilot), int(is_absent.sum())
+    return Task(observed, position, limits, earlier, request, *groups, columns, absent, is_kept)
 
 
 def _clock(observed: Observed, may_stand: bool) -> Record:
@@ -95,34 +107,23 @@ def _clock(observed: Observed, may_stand: bool) -> Record:
     return {"start": start, "timezone": state.programme.reading.get("timezone")}
 
 
-def kept_round(job: Job, observed: Observed, task: Task) -> Round | None:
-    """The latest round, if it is still the one asked for. Forgotten users are already out of it."""
-    programme = observed.state.programme
-    if not (observed.is_unchanged and programme.rounds and task.limits.equals(task.earlier_limits)):
-        return None
-    record, number = programme.rounds[-1], len(programme.rounds)
-    is_same = record.get("pilot") == (task.pilot and task.pilot.record)
-    is_same &= not job.pool or record.get("pool") == sorted(set(job.pool))
-    if is_same and programme.planned_users(number).equals(task.request.asked):
-        return Round(Plan(programme.plan(number)), record, is_kept=True)
-    return None
-
-
-def new_round(state: State, task: Task, scorer: Scorer | None) -> Round:
-    assert scorer is not None  # only a kept round goes without a fit
-    policy, calendar = state.policy, task.request.calendar
+def round_for(task: Task, scorer: Scorer | None) -> Round:
+    """The plan, with its record. Only a round that is kept goes without a scorer."""
+    (history, policy, programme), calendar = task.state, task.request.calendar
+    if task.is_kept or scorer is None:
+        return Round(Plan(programme.plan(len(programme.rounds))), programme.latest)
     plan = treated = policy.plan(task.treated, scorer)
     if task.pilot and task.control:
-        rng = np.random.default_rng([state.programme.seed or 0, task.position, _CONTROL_STREAM])
-        control = control_plan(task.control, task.pilot.slots, policy.counts, rng, task.request)
+        rng = np.random.default_rng([programme.seed or 0, task.position, _CONTROL_STREAM])
+        control = control_plan(task.control, task.pilot.slots, history.counts, rng, task.request)
         plan = both_groups(treated, control, task.is_control)
     # On a calendar that follows dated calls, `expected` is of an answer, whatever the goal.
     pickup = task.request.pickup_by_attempt
     forecasts_answers = pickup is not None and np.isfinite(pickup).any()
     record = {
         "arms": policy.arms,
-        "exports": policy.history.exports_added,
-        "last_day": task.last_day,
+        "exports": history.exports_added,
+        "last_day": history.last_day,
         "start": calendar and task.limits.calendar["start"],
         "end": calendar and str(plan.rows["date"].max() if len(plan.rows) else calendar.dates[-1]),
         "pilot": task.pilot and task.pilot.record,
@@ -131,16 +132,16 @@ def new_round(state: State, task: Task, scorer: Scorer | None) -> Round:
     return Round(plan, record | task.pooling | _forecasts(policy, task.treated, treated, plan))
 
 
-def keep_round(job: Job, observed: Observed, task: Task, round_: Round) -> None:
-    programme = observed.state.programme
+def keep_round(job: Job, task: Task, round_: Round) -> None:
+    programme = task.state.programme
     record = round_.record | task.limits.keep_in(programme)
-    record["is_by_weekday"] = observed.timing.is_by_weekday
+    record["is_by_weekday"] = task.observed.timing.is_by_weekday
     # From the state's folder, so that the two can be moved together.
     with suppress(ValueError):  # Windows has no way from one drive to another
         record["out"] = str(job.out.resolve())
         record["out"] = os.path.relpath(record["out"], Path(job.state or "").resolve())
     programme.rounds = [*programme.rounds[: task.position], record]
-    if not round_.is_kept:
+    if not task.is_kept:
         programme.set_table(f"plan-{task.position + 1}", round_.plan.rows)
     if task.pilot:
         task.pilot.keep_in(programme)
@@ -161,9 +162,6 @@ def _forecasts(policy: SavablePolicy, request: Request, treated: Plan, whole: Pl
     totals, each = own if whole is treated else whole.forecast(), own / len(request.users)
     found: Record = {"basis": _SIMPLE_RULE}
     if (posterior := policy.posterior) is not None and posterior.verdict.passed:
-        from bayes_collab.models.prospects import LooksAhead  # these need JAX
-        from bayes_collab.planning.gain import expected_gain
-
         fit = posterior.fit
         gain = expected_gain(fit.rates, fit.columns, fit.settings.goal, request, treated.rows)
         found["gain"] = gain.around(each.loc["delivered", "mean"])._asdict()

@@ -27,14 +27,15 @@ def summary(week: Week) -> str:
 
 def facts(week: Week) -> dict[str, object]:
     """The summary's main figures, for programs."""
-    read, counts = week.imported.summary, week.policy.counts
+    imported, counts = week.task.observed.imported, week.policy.counts
+    read = imported.summary
     return {
         "new_calls": read.counted if read else 0,
         "left_out": read.left_out if read else {},
         "calls": counts.trials.sum(),
         "users": len(counts.users),
-        "forgotten": week.departures.forgotten,
-        "readmitted": week.imported.readmitted,
+        "forgotten": imported.departures.forgotten,
+        "readmitted": imported.readmitted,
         "roster_age_days": _roster_age(week),
         "planned_users": len(week.task.request.users),
         "absent": week.task.absent,
@@ -53,9 +54,10 @@ def facts(week: Week) -> dict[str, object]:
 
 
 def _history(week: Week) -> list[str]:
-    history, observed = week.policy.history, week.observed
-    counts, lines = history.counts, [str(week.imported.summary or "")]
-    _, forgotten, uncalled = week.departures
+    observed = week.task.observed
+    imported, history = observed.imported, observed.state.history
+    counts, lines = history.counts, [str(imported.summary or "")]
+    _, forgotten, uncalled = imported.departures
     if forgotten:
         lines.append(f"Forgot the history of {forgotten:,} user(s).")
     if uncalled:
@@ -63,7 +65,7 @@ def _history(week: Week) -> list[str]:
             f"No history was found for {uncalled:,} user(s) to forget. They are kept off "
             f"{'later plans' if week.job.state else 'this plan'} all the same."
         )
-    if readmitted := week.imported.readmitted:
+    if readmitted := imported.readmitted:
         lines.append(
             f"Readmitted {readmitted:,} user(s), as newcomers. Their rows in the roster "
             "and the allowed slots were erased, so give those files, or their calls, again."
@@ -75,13 +77,13 @@ def _history(week: Week) -> list[str]:
         if undated:
             notify(f"--last-days leaves out {undated:,} call(s) that are held without a date")
     if week.job.state:
-        lines.append(f"The {'new ' * week.is_first}state in {week.job.state} counts {calls}.")
-    if week.imported.old_slots:
+        lines.append(f"The {'new ' * observed.is_first}state in {week.job.state} counts {calls}.")
+    if imported.old_slots:
         notify(
-            f"retired {len(week.imported.old_slots)} old slot(s). They keep the calls whose times "
+            f"retired {len(imported.old_slots)} old slot(s). They keep the calls whose times "
             "are not known, and every other call has moved to the new slots."
         )
-    if week.round.is_kept:
+    if week.task.is_kept:
         less = ", less those who were forgotten" * bool(forgotten or uncalled)
         lines.append(f"No call is new, and the latest plan stands{less}.")
     elif observed.is_same_round:
@@ -94,7 +96,7 @@ def _verdict(week: Week) -> list[str]:
     if verdict is None or not len(week.round.plan.rows):
         return []
     settings, lines = week.policy.settings(), [repr(verdict)]
-    if week.round.is_kept and not verdict.passed:  # a new fit warns by itself
+    if week.task.is_kept and not verdict.passed:  # a new fit warns by itself
         notify("the latest plan rests on a fit that failed the convergence gate")
     if posterior is not None:
         lines.insert(0, f"Fitted {posterior.fit.method}.{_covariates(week)}")
@@ -115,7 +117,7 @@ def _covariates(week: Week) -> str:
 def _limits(week: Week) -> list[str]:
     limits, earlier = week.task.limits, week.task.earlier_limits
     kept, whose = limits.kept_flags(week.job), "this week's"
-    if not week.observed.is_same_round:
+    if not week.task.observed.is_same_round:
         whose = "the last plan's"
     if dropped := [flag for flag in earlier.kept_flags(week.job) if flag not in limits.names]:
         notify(f"the last plan had {', '.join(dropped)}, and this one has not")
@@ -129,7 +131,9 @@ def _limits(week: Week) -> list[str]:
 
 def _roster_age(week: Week) -> int | None:
     given = week.task.limits.roster_date
-    return (week.observed.timing.now.date() - date.fromisoformat(given)).days if given else None
+    return (
+        (week.task.observed.timing.now.date() - date.fromisoformat(given)).days if given else None
+    )
 
 
 def _pool(week: Week) -> str:
@@ -166,6 +170,8 @@ def _people(week: Week) -> list[str]:
 
 def _plan(week: Week) -> list[str]:
     request, plan, record = week.task.request, week.round.plan.rows, week.round.record
+    for warning in week.round.plan.warnings:
+        notify(warning)
     if not (users := len(request.users)):
         notify("there is nobody to plan for, so the plan is empty")
         return []
@@ -187,8 +193,8 @@ def _plan(week: Week) -> list[str]:
 
 
 def _notify_of_past(week: Week, calendar: Calendar) -> None:
-    timing = week.observed.timing
-    if week.round.is_kept or timing.start is None:
+    timing = week.task.observed.timing
+    if week.task.is_kept or timing.start is None:
         return
     first_slot = calendar.opens[calendar.is_open.any(axis=0)].min()
     if np.datetime64(timing.now) <= np.datetime64(timing.start, "m") + first_slot:

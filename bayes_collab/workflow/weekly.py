@@ -6,23 +6,21 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bayes_collab.errors import InputError, having, notify
+from bayes_collab.errors import having, notify
 from bayes_collab.io.atomic import drafts, remove
 from bayes_collab.io.plan_file import write_plan
-from bayes_collab.planning.request import Request
 from bayes_collab.planning.scores import Scorer
 from bayes_collab.policies.savable import SavablePolicy
 from bayes_collab.storage import folder
 from bayes_collab.storage.state import State, read_state, write_state
-from bayes_collab.workflow.forgetting import Departures, forget_leavers
-from bayes_collab.workflow.importing import Imported, import_exports
+from bayes_collab.workflow.importing import import_exports
 from bayes_collab.workflow.job import Job
 from bayes_collab.workflow.limits import for_dialler
 from bayes_collab.workflow.machines import Machines, pooled
-from bayes_collab.workflow.observing import Observed, observe, require_text_ids, start_round
+from bayes_collab.workflow.observing import observe
 from bayes_collab.workflow.reporting import try_report
 from bayes_collab.workflow.review import Review, review
-from bayes_collab.workflow.rounds import Round, Task, keep_round, kept_round, new_round, task_for
+from bayes_collab.workflow.rounds import Round, Task, keep_round, round_for, task_for
 
 _UNCHANGED = "Nothing was changed"
 
@@ -42,10 +40,6 @@ class Week:
     """What a run did."""
 
     job: Job
-    is_first: bool
-    imported: Imported
-    departures: Departures
-    observed: Observed
     task: Task
     round: Round
     review: Review | None  # of the round before
@@ -54,7 +48,7 @@ class Week:
 
     @property
     def policy(self) -> SavablePolicy:
-        return self.observed.state.policy
+        return self.task.state.policy
 
     @property
     def passed(self) -> bool:
@@ -72,69 +66,48 @@ def opened(path: Path | None) -> Iterator[State | None]:
 
 def run(job: Job, saved: State | None, machines: Machines, clock: Stopwatch) -> Week:
     """Run the job on the state that `opened` gave. Nothing is written until the plan is made."""
-    if saved:
-        require_text_ids(saved.history)
-    elif not job.logs and not job.roster:
-        raise InputError("give a call log, a --roster, or a --state that has been saved")
-
-    imported = import_exports(job, saved)
-    departures = forget_leavers(job, saved, imported)
-    observed = observe(job, saved, imported, departures.users)
+    imported = import_exports(job, saved)  # from exports to the history,
+    observed = observe(job, saved, imported)  # which the policy observes,
     task = task_for(job, observed)
-    state, kept = observed.state, kept_round(job, observed, task)
-    last = review(state, task.position, task.last_day)
+    last = review(task.state, task.position)
     clock.lap("read")
-
-    scorer = _fit(job, observed, task.treated, machines, is_needed=not kept or bool(job.report))
+    scorer = fit(job, task, machines)  # to the posterior's scores,
     clock.lap("fit")
-
-    task = pooled(job, machines, state.programme, task, scorer, kept)
-    round_ = kept or new_round(state, task, scorer)
-    for warning in round_.plan.warnings:
-        notify(warning)
+    task = pooled(job, machines, task, scorer)
+    round_ = round_for(task, scorer)  # to the plan,
     clock.lap("choose")
-
-    _save(job, observed, task, round_, is_first=not saved)
+    save(job, task, round_)
     clock.lap("save")
-
-    report_error = try_report(job, state, task, round_, last) if job.report else None
-    if report_error:
-        notify(f"the plan was written, but no report: {report_error}")
+    report_error = try_report(job, task, round_, last)  # and to the report
     clock.lap("report")
-    return Week(
-        job,
-        not saved,
-        imported,
-        departures,
-        observed,
-        task,
-        round_,
-        last,
-        clock.seconds,
-        report_error,
-    )
+    return Week(job, task, round_, last, clock.seconds, report_error)
 
 
-def _fit(
-    job: Job, observed: Observed, request: Request, machines: Machines, is_needed: bool
-) -> Scorer | None:
-    """Fit and check. A failed gate raises only under `on_fail="raise"`."""
-    policy = observed.state.policy
-    is_needed = machines.require_agreement(job, policy, request, is_needed=is_needed)
-    if is_needed:
-        start_round(job, observed)
-        if len(request.users):  # a new one is coming, and the calls of this one take room
-            observed.state.programme.drop_posterior()
-    return policy.fit(request) if is_needed else None
+def fit(job: Job, task: Task, machines: Machines) -> Scorer | None:
+    """Fit and check, unless nothing needs it. A failed gate raises only under `on_fail="raise"`."""
+    _, policy, programme = task.state
+    is_needed = not task.is_kept or bool(job.report)
+    if not machines.require_agreement(job, policy, task.treated, is_needed=is_needed):
+        return None
+    # A round that is made again starts where it first did.
+    if task.observed.is_same_round and programme.checkpoint is not None:
+        policy.rewind(programme.checkpoint)
+    if job.seed not in (None, programme.seed):
+        policy.reseed(job.seed or 0)
+        programme.seed = job.seed
+    programme.checkpoint = policy.checkpoint()
+    if len(task.treated.users):  # a new posterior is coming, and the calls of this one take room
+        programme.drop_posterior()
+    return policy.fit(task.treated)
 
 
-def _save(job: Job, observed: Observed, task: Task, round_: Round, *, is_first: bool) -> None:
+def save(job: Job, task: Task, round_: Round) -> None:
     """The state goes first: a lost plan can be had again from it, but not the other way round."""
     if job.state:
-        keep_round(job, observed, task, round_)
+        keep_round(job, task, round_)
         with _naming_failure(job.state, _UNCHANGED):
-            write_state(job.state, observed.state)
-        if is_first:
+            write_state(job.state, task.state)
+        if task.observed.is_first:
             notify(
                 f"began a new state in {job.state}, with no earlier calls or do-not-call list. "
                 "If this is not the programme's first run, check --state"
@@ -144,9 +117,8 @@ def _save(job: Job, observed: Observed, task: Task, round_: Round, *, is_first: 
         # Only the lock shows that no other run is writing.
         if job.state and (left := remove(drafts(job.out))):
             notify(f"could not remove {left[0]}, a half-written plan that a crash left")
-        write_plan(
-            for_dialler(round_.plan.rows, task.limits), job.out, user_header=task.limits.user_header
-        )
+        rows = for_dialler(round_.plan.rows, task.limits)
+        write_plan(rows, job.out, user_header=task.limits.user_header)
 
 
 @contextmanager

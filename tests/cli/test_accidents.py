@@ -106,7 +106,7 @@ def in_mapping(*_, **__):
 )
 def test_running_out_of_memory_gives_one_true_message(allocate, monkeypatch):
     log = export("2026-03-02")
-    for step in ("pyarrow.memory_map", "bayes_collab.workflow.weekly.new_round"):
+    for step in ("pyarrow.memory_map", "bayes_collab.workflow.weekly.round_for"):
         with monkeypatch.context() as patch:
             patch.setattr(step, allocate)
             (line,) = refusal(f"{log} --quiet").splitlines()

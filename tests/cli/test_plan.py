@@ -352,6 +352,18 @@ def test_the_demo_leaves_a_calendar_and_a_report():
     assert "Phones are off" in Path("report.html").read_text(encoding="utf-8")
 
 
+def test_help_lists_each_option_once_by_task_and_the_usual_ones_first():
+    sections = plan("--help").stdout.split("\n\n")
+    flags = {
+        section.partition(":")[0]: re.findall(r"^  (--[\w-]+)", section, re.MULTILINE)
+        for section in sections
+    }
+    assert flags["Start here"][:3] == ["--state", "--out", "--report"]
+    assert flags["Running unattended"] == ["--config", "--json", "--quiet", "--help"]
+    listed = [flag for own in flags.values() for flag in own]
+    assert len(set(listed)) == len(listed) == len(main.get_command(None, "plan").params)
+
+
 def test_help_imports_no_jax():
     script = (
         "import sys; from bayes_collab.cli.main import main;"
