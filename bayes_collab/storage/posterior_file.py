@@ -3,19 +3,13 @@
 import io
 import json
 import os
-import zlib
 from collections.abc import Mapping
 from dataclasses import asdict, fields
-from importlib.metadata import version
 from pathlib import Path
-from typing import BinaryIO
 
-import h5netcdf
 import jax
 import numpy as np
 import pandas as pd
-import xarray as xr
-from xarray.backends import H5NetCDFStore
 
 from bayes_collab.data import covariates
 from bayes_collab.data.counts import Counts
@@ -23,7 +17,8 @@ from bayes_collab.data.ids import TEXT, as_ids
 from bayes_collab.data.observations import Observations
 from bayes_collab.data.ordered import OrderedCalls
 from bayes_collab.errors import InputError
-from bayes_collab.inference.posterior.fit import Fit
+from bayes_collab.inference.posterior import export
+from bayes_collab.inference.posterior.fit import Fit, seeded
 from bayes_collab.inference.posterior.queries import Posterior
 from bayes_collab.inference.settings import FitSettings, Table, from_table, to_table
 from bayes_collab.inference.verdict import Verdict
@@ -36,47 +31,30 @@ from bayes_collab.models.tracing import NumPyroModel, trace_at
 from bayes_collab.samplers.compiling import highest_precision
 from bayes_collab.samplers.protocol import Kernel, Sampler, Target
 from bayes_collab.samplers.registry import SAMPLERS
+from bayes_collab.storage import netcdf
 from bayes_collab.storage.migrations.dated_model import DatedMixture, without_dated
 
-FORMAT, VERSION = "bayes-collab posterior", 1
-_ENCODING = {"zlib": True, "complevel": 1, "shuffle": True, "_FillValue": None}
 _PROBED_USERS = 16
 
 
 def save_posterior(posterior: Posterior, path: str | os.PathLike[str]) -> None:
     """See `Posterior.save`."""
-    content = to_bytes(posterior)
+    groups = export.groups(posterior.fit, None, seeded(0))
+    groups.pop("monitored", None)  # which is no group of ArviZ's
+    attrs = export.attributes(posterior.fit, posterior.verdict)
+    content = netcdf.write(_to_arrays(posterior), groups, attrs)
     with replacing(path, private=True) as file:
         file.write(content)
 
 
 def to_bytes(posterior: Posterior) -> memoryview:
-    """The content of a posterior's file."""
-    arrays = _to_arrays(posterior)
-    # A site's name may be any text, and so cannot name a variable. Nor can an axis be empty.
-    variables = {
-        f"array_{number}": (f"size_{number}", x.ravel() if x.size else np.zeros(1, x.dtype))
-        for number, x in enumerate(arrays.values())
-    }
-    dataset = xr.Dataset(variables)
-    for variable, (name, x) in zip(dataset.values(), arrays.items(), strict=True):
-        variable.attrs = {"name": json.dumps(name), "shape": json.dumps(x.shape)}
-    dataset.attrs = {
-        "format": FORMAT,
-        "format_version": VERSION,
-        "written_by": version("bayes-collab"),
-        "checksum": _checksum(arrays),
-    }
-    buffer = io.BytesIO()
-    # Given a buffer, the `to_netcdf` of older xarray would write netCDF 3 instead.
-    with H5NetCDFStore(h5netcdf.File(buffer, "w"), mode="w") as store:
-        dataset.dump_to_store(store, encoding=dict.fromkeys(variables, _ENCODING))
-    return buffer.getbuffer()
+    """For a state, which has no use for the groups that ArviZ reads."""
+    return netcdf.write(_to_arrays(posterior), {}, {})
 
 
 def from_bytes(content: bytes | memoryview, *, model: NumPyroModel | None = None) -> Posterior:
     """The reverse of `to_bytes`. `model` is as in `load_posterior`."""
-    return _from_arrays(_read(io.BytesIO(content)), model)
+    return _from_arrays(netcdf.read(io.BytesIO(content)), model)
 
 
 def load_posterior(path: str | os.PathLike[str], *, model: NumPyroModel | None = None) -> Posterior:
@@ -86,17 +64,10 @@ def load_posterior(path: str | os.PathLike[str], *, model: NumPyroModel | None =
         path: The file.
         model: A model of your own must be given again, since the file holds no code. It is refused
             if it does not give the saved draws the density that they had.
-
-    Returns:
-        A `Posterior` that answers every query as the saved one did.
-
-    Example:
-        >>> bc.fit(log, model=my_model).save("fit.nc")  # doctest: +SKIP
-        >>> post = load_posterior("fit.nc", model=my_model)  # doctest: +SKIP
     """
     try:
         with Path(path).open("rb") as file:
-            return _from_arrays(_read(file), model)
+            return _from_arrays(netcdf.read(file), model)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except InputError as error:
@@ -260,42 +231,6 @@ def _has_densities(fit: Fit, saved: np.ndarray) -> bool:
         return np.allclose(_densities(fit), saved, rtol=1e-4, atol=1e-4, equal_nan=True)
     except (KeyError, TypeError, ValueError):  # its sites have other names or shapes
         return False
-
-
-def _read(file: BinaryIO) -> Arrays:
-    damaged = InputError("this is damaged, or is not a file that Posterior.save wrote")
-    try:
-        with xr.open_dataset(file, engine="h5netcdf") as dataset:
-            attrs = dataset.attrs
-            if attrs.get("format") != FORMAT:
-                raise InputError(
-                    "this was not written by Posterior.save. ArviZ reads what to_arviz() exported"
-                )
-            if attrs["format_version"] > VERSION:
-                raise InputError(
-                    f"its format is version {attrs['format_version']}, and this release reads up "
-                    f"to {VERSION}. Upgrade bayes-collab"
-                )
-            arrays = {}
-            for variable in dataset.values():
-                name, shape = (json.loads(variable.attrs[key]) for key in ("name", "shape"))
-                arrays[name] = variable.to_numpy()[: int(np.prod(shape))].reshape(shape)
-            is_whole = _checksum(arrays) == attrs["checksum"]
-    except InputError:
-        raise
-    except Exception as error:  # HDF5 reports damage as any of a dozen kinds of error
-        raise damaged from error
-    if not is_whole:
-        raise damaged
-    return arrays
-
-
-def _checksum(arrays: Arrays) -> int:
-    total = 0
-    for name, x in sorted(arrays.items()):
-        total = zlib.crc32(f"{name!a} {x.shape} {x.dtype}".encode(), total)
-        total = zlib.crc32(x.ravel().data, total)
-    return total
 
 
 def _json_bytes(value: object) -> np.ndarray:

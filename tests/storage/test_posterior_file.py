@@ -1,4 +1,5 @@
 import stat
+import warnings
 from dataclasses import dataclass, replace
 
 import h5netcdf
@@ -12,6 +13,7 @@ import bayes_collab as bc
 from bayes_collab import inference
 from bayes_collab.data.counts import Counts
 from bayes_collab.data.ordered import OrderedCalls
+from bayes_collab.inference.arviz_bridge import az
 from bayes_collab.storage.posterior_file import load_posterior
 from tests.inference.fits import USERS, fit, independent, rebuilt
 
@@ -44,6 +46,36 @@ def test_every_query_gives_the_same_after_loading(name, path):
     assert loaded.fit.seed == saved.fit.seed
     before, after = (each.to_arviz(users=USERS[:2]).posterior for each in (saved, loaded))
     assert before.identical(after)
+
+
+@pytest.mark.parametrize("name", ["hierarchical", "engagement", "no data", "not finite", "own"])
+def test_arviz_opens_the_file_and_finds_what_to_arviz_gives(name, path):
+    fit(name).save(path)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        opened, exported = az.from_netcdf(str(path)), fit(name).to_arviz()
+    for group in ("posterior", "sample_stats", "observed_data", "constant_data"):
+        for site, values in exported[group].data_vars.items() if group in exported else ():
+            assert opened[group][site].equals(values)
+    assert opened.attrs["verdict"] == repr(fit(name).verdict)
+
+
+def test_equal_posteriors_give_equal_bytes(path):
+    fit("hierarchical").save(path)
+    first = path.read_bytes()
+    load_posterior(path).save(path)
+    assert path.read_bytes() == first
+
+
+def test_a_site_may_have_any_name(path):
+    draws = fit("cluster").fit.draws
+    names = ["scope/rate", "scope%2Frate", "θ\0", "", ".", "arm", "draw", "trials"]
+    sites = {name: draws.generated.log_likelihood + n for n, name in enumerate(names)}
+    generated = draws.generated._replace(shared=draws.generated.shared | sites)
+    rebuilt(fit("cluster"), draws=draws._replace(generated=generated)).save(path)
+    np.testing.assert_equal(load_posterior(path).fit.draws.generated.shared, generated.shared)
+    opened = az.from_netcdf(str(path))["posterior"]
+    np.testing.assert_array_equal(opened["scope%2Frate"], sites["scope/rate"])
 
 
 @pytest.mark.filterwarnings("ignore:Pareto k")
@@ -164,6 +196,6 @@ def test_other_files_are_named_for_what_they_are(path):
         load_posterior(path)
     fit("rank 1").save(path)
     with h5netcdf.File(path, "a") as file:
-        file.attrs["format_version"] = 2
+        file.attrs["format_version"] = 3
     with pytest.raises(bc.InputError, match="Upgrade bayes-collab"):
         load_posterior(path)

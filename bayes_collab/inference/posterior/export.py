@@ -33,9 +33,9 @@ def groups(
     users: pd.Index | None,
     rng: np.random.Generator,
     *,
-    log_likelihood: bool,
-    predictive: bool,
-    prior: bool,
+    log_likelihood: bool = False,
+    predictive: bool = False,
+    prior: bool = False,
 ) -> Groups:
     """See `Posterior.to_arviz`."""
     counts = fit.goal_counts if users is None else fit.goal_counts.for_users(users)
@@ -95,7 +95,7 @@ def attributes(fit: Fit, verdict: Verdict) -> dict[str, str | int]:
         "sampler": repr(settings.sampler),
         "goal": settings.goal,
         **({} if fit.seed is None else {"seed": fit.seed if fit.seed < 2**63 else str(fit.seed)}),
-        "verdict": repr(verdict),
+        "verdict": repr(verdict).replace("\0", ""),  # which netCDF cannot hold
         "verdict_passed": int(verdict.passed),
     }
 
