@@ -46,6 +46,7 @@ class Totals(NamedTuple):
     calls: Integers
     answers: Integers
     engaged: Integers
+    not_engaged: Integers  # answered, and known not to be engaged
     has_engagement: NDArray[np.bool_]  # for each period
 
 
@@ -68,17 +69,17 @@ def totals(
 ) -> Totals:
     """Sum the calls by period and user. Those that `period_of` puts below 0 are left out."""
     users = len(history.counts.users)
-    tables, has_engagement = np.zeros((3, periods * users), np.int16), np.zeros(periods, bool)
+    tables, has_engagement = np.zeros((4, periods * users), np.int16), np.zeros(periods, bool)
     for calls in entries(history, after_export):
         period = period_of(calls)
         cells, kept = period.astype(np.int64) * users + calls.user, period >= 0
-        for table, counts in zip(
-            tables, (True, calls.reward == 1, calls.engaged == 1), strict=True
-        ):
+        is_answered = calls.reward == 1
+        kinds = (True, is_answered, calls.engaged == 1, is_answered & (calls.engaged == 0))
+        for table, counts in zip(tables, kinds, strict=True):
             np.add.at(table, cells[kept & counts], calls.weight[kept & counts].astype(np.int16))
         has_engagement[period[kept & ~np.isnan(calls.engaged)]] = True
-    calls_made, answers, engaged = tables.reshape(3, periods, users)
-    return Totals(calls_made, answers, engaged, has_engagement)
+    calls_made, answers, engaged, not_engaged = tables.reshape(4, periods, users)
+    return Totals(calls_made, answers, engaged, not_engaged, has_engagement)
 
 
 def is_absent(history: CallHistory, rounds: Sequence[Record], weeks: int) -> NDArray[np.bool_]:

@@ -119,7 +119,7 @@ def _weeks(state: State, pilot: Pilot) -> Iterator[tuple[int, pd.DataFrame]]:
     rows, newest = located(history.counts.users, users), history.last_day
     spilled = np.zeros(len(users), np.int32)
     for number, positions in enumerate(weeks):
-        calls, answers, engaged = (np.append(table[number], 0)[rows] for table in found[:3])
+        calls, answers, engaged, others = (np.append(table[number], 0)[rows] for table in found[:4])
         due, planned = np.zeros((2, len(users)), np.int32)
         for position in positions:
             own, standing, end = _attempts(state, position, users, position != positions[-1])
@@ -129,7 +129,9 @@ def _weeks(state: State, pilot: Pilot) -> Iterator[tuple[int, pd.DataFrame]]:
         called, people = (np.bincount(is_control, each > 0, 2) for each in (calls, planned))
         if (called > _BEGUN_SHARE * people).any() and outcomes.is_finished({"end": end}, newest):
             columns = {"planned": planned > 0, "due": due, "calls": calls, "delivered": answers > 0}
-            columns |= {"engaged": engaged > 0} if found.has_engagement[number] else {}
+            if found.has_engagement[number]:
+                is_unknown = (answers > 0) & (engaged + others == 0)
+                columns["engaged"] = np.where(is_unknown, np.nan, engaged > 0)
             yield positions[-1] - first, pd.DataFrame(columns, users)
 
 

@@ -56,6 +56,23 @@ def test_impact_is_the_join_of_the_kept_plans_to_the_calls_that_followed():
     )
 
 
+def test_engagement_that_only_one_groups_exports_give_is_left_out_with_a_warning():
+    dialler = Dialler()
+    dialler.plan("--control 0.5")
+    for week in (2, 3):
+        dialler.dial()
+        log = dialler.logs[-1]
+        is_told = log["user"].map(groups(written())).eq("treatment") | (week == 3)
+        log.assign(engaged=log["reward"].where(is_told)).to_csv(f"week{week}.csv", index=False)
+        dialler.plan()
+    with pytest.warns(bc.Notice, match="week 1 of the pilot is left out of the engagement"):
+        found = bc.impact("state")
+    assert found.by_week.xs("engaged", level="measure").index.tolist() == [2]
+    pd.testing.assert_series_equal(
+        found.overall.loc["engaged"][:3], found.by_week.loc[2, "delivered"][:3], check_names=False
+    )
+
+
 def test_a_gain_is_found_and_the_page_names_nobody():
     dialler = Dialler(400)
     people = pd.read_csv("people.csv")

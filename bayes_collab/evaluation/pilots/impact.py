@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from bayes_collab.data.ids import located
-from bayes_collab.errors import require_number
+from bayes_collab.errors import notify, require_number
 from bayes_collab.evaluation.intervals import (
     Floats,
     Interval,
@@ -21,7 +21,7 @@ from bayes_collab.evaluation.intervals import (
 from bayes_collab.evaluation.pilots.design import Design
 from bayes_collab.evaluation.pilots.dropout import DropOutRule
 from bayes_collab.evaluation.pilots.looks import critical_value
-from bayes_collab.evaluation.pilots.returns import Returns
+from bayes_collab.evaluation.pilots.returns import Returns, engagement_differs
 from bayes_collab.evaluation.pilots.small_groups import FEWEST_PEOPLE, shown_groups
 
 MEASURES = ("delivered", "calls", "calls_per_delivery", "engaged", "dropped_out", "planned")
@@ -106,8 +106,8 @@ def measure_impact(
         design: The assignment.
         weeks: In order, each finished week's number, from 0, and a frame indexed by user, with
             `planned`, `calls`, `delivered` and perhaps `engaged` and `due`, which is the calls to
-            be made if none is answered. Members whom it lacks count as not reached, since the
-            treatment may be why they left.
+            be made if none is answered. `engaged` is NaN for an answer that does not say. Members
+            whom it lacks count as not reached, since the treatment may be why they left.
         by: Columns to break the results down by, indexed by user.
         rule: What counts as dropping out.
         level: The coverage, over all weekly looks together.
@@ -125,6 +125,13 @@ def measure_impact(
     moved, is_withheld, returns = 0, False, Returns(*np.zeros((5, len(members)), np.float32))
     for look, (week, frame) in enumerate(weeks, 1):
         outcomes = _outcomes(members.index, frame)
+        if "engaged" in outcomes and engagement_differs(outcomes, side):
+            notify(
+                f"week {look} of the pilot is left out of the engagement results, because the "
+                "exports give engagement for more of one group's answered calls than of the other's"
+            )
+            del outcomes["engaged"]
+        outcomes = {name: np.nan_to_num(outcome) for name, outcome in outcomes.items()}
         missed, due = outcomes["delivered"] == 0, outcomes.pop("due", outcomes["calls"])
         records = np.where(outcomes["planned"], rule.extended(records, missed), records)
         dropped |= rule.is_met(records)

@@ -18,6 +18,7 @@ from bayes_collab.evaluation.pilots.design import CONTROL, TREATMENT
 
 _WEEKS_ERRORS, _CALLS_ERRORS = 2.5, 3  # standard errors by which each sign must differ
 _MATERIAL_SHARE = 0.1  # of the gain for the weeks, and of what both groups lack for the calls
+_MATERIAL_UNKNOWN = 0.01  # of those who answered
 
 
 class Returns(NamedTuple):
@@ -53,6 +54,12 @@ class Returns(NamedTuple):
             and abs(weeks) > max(_WEEKS_ERRORS * weeks_se, _MATERIAL_SHARE * gain)
             and abs(calls) > max(_CALLS_ERRORS * calls_se, _MATERIAL_SHARE * common)
         )
+
+
+def engagement_differs(outcomes: Mapping[str, Floats], side: NDArray[np.intp]) -> bool:
+    """Whether `engaged` is unknown for more of one group's deliveries than of the other's."""
+    gap, se = _gap(np.isnan(outcomes["engaged"]) * 1.0, outcomes["delivered"], side)
+    return abs(gap) > max(_CALLS_ERRORS * se, _MATERIAL_UNKNOWN)
 
 
 def _gap(part: Floats, whole: Floats, side: NDArray[np.intp]) -> tuple[float, float]:
