@@ -1,17 +1,19 @@
 """The people who have been forgotten, as salted hashes of their ids."""
 
 import hashlib
-import re
 import secrets
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 from phonenumbers import COUNTRY_CODE_TO_REGION_CODE
 
+from bayes_collab.data.arrays import is_known
 from bayes_collab.data.people import IdRules, dial_form, person_keys
 
 _KEY, _KEY_UNDER_RULES, _FOLDED, _NUMBER, _NATIONAL = range(5)
@@ -19,7 +21,9 @@ _KEY, _KEY_UNDER_RULES, _FOLDED, _NUMBER, _NATIONAL = range(5)
 _SAME = [(a, b) for a in (_KEY, _KEY_UNDER_RULES) for b in (_KEY, _KEY_UNDER_RULES)]
 _SIMILAR = [(_FOLDED, _FOLDED), (_NUMBER, _NUMBER), (_NUMBER, _NATIONAL), (_NATIONAL, _NUMBER)]
 _SIMILAR += [(_KEY, _NATIONAL), (_NATIONAL, _KEY)]
-_CALLING_CODES = {str(code) for code in COUNTRY_CODE_TO_REGION_CODE}
+_CALLING_CODE = f"^({'|'.join(map(str, COUNTRY_CODE_TO_REGION_CODE))})0*"
+_MARKS = r"[\s\v\x1c-\x1f\x85\p{Z}()./-]"
+_BLOCK = 100_000  # ids that are Python objects at once
 
 
 def new_salt() -> bytes:
@@ -82,36 +86,57 @@ class DoNotCall:
         """
         typed = ids.astype(str)
         odd = np.flatnonzero(~typed.str.fullmatch(r"\+?[0-9A-Za-z]+"))
-        texts = (unicodedata.normalize("NFC", text) for text in typed[odd].tolist())
-        as_typed = _hashes((_forms(text, text, False) for text in texts), self.salt)
+        texts = [unicodedata.normalize("NFC", text) for text in typed[odd].tolist()]
+        keys = pa.array(texts, pa.large_string())
+        as_typed = _hashes(_forms(keys, keys, pa.repeat(False, len(keys))), self.salt)
         rows = np.vstack([_hashed(ids, rules, self.salt), as_typed])
         return rows, np.append(np.arange(len(ids)), odd)
 
 
 def _found(asked: np.ndarray, listed: np.ndarray, rules: IdRules) -> np.ndarray:
     forms = _SAME if rules.similar_ids == "different" else _SAME + _SIMILAR
-    # NumPy 2.0's other kind overflows on 64-bit hashes.
-    hits = [np.isin(asked[:, a], listed[:, b], kind="sort") & (asked[:, a] > 0) for a, b in forms]
+    hits = [
+        np.asarray(pc.is_in(asked[:, a], pa.array(listed[:, b]))) & (asked[:, a] > 0)
+        for a, b in forms
+    ]
     return np.any(hits, axis=0)
 
 
 def _hashed(ids: pd.Index, rules: IdRules, salt: bytes) -> np.ndarray:
-    columns = (person_keys(ids), person_keys(ids, rules), pc.starts_with(dial_form(ids), "+"))
-    return _hashes(map(_forms, *(column.to_pylist() for column in columns)), salt)
+    has_plus = pc.starts_with(dial_form(ids), "+")
+    return _hashes(_forms(person_keys(ids), person_keys(ids, rules), has_plus), salt)
 
 
-def _hashes(rows: Iterable[tuple[str | None, ...]], salt: bytes) -> np.ndarray:
-    codes, distinct = pd.factorize(np.array([form for row in rows for form in row], object))
-    return np.append(one_way(salt, map(str.encode, distinct)), np.uint64(0))[codes].reshape(-1, 5)
+def _hashes(forms: list[pa.Array], salt: bytes) -> np.ndarray:
+    """Hashing takes most of the time, so a form that equals an earlier one takes its hash."""
+    hashes = np.zeros((len(forms), len(forms[0])), np.uint64)
+    for at, form in enumerate(forms):
+        is_new = is_known(form)
+        for earlier in range(at):
+            is_same = np.asarray(pc.equal(form, forms[earlier]).fill_null(False))
+            np.copyto(hashes[at], hashes[earlier], where=is_same)
+            is_new = is_new & ~is_same
+        new = form.filter(is_new).cast(pa.large_binary())
+        blocks = (new[start : start + _BLOCK].to_pylist() for start in range(0, len(new), _BLOCK))
+        hashes[at, is_new] = one_way(salt, chain.from_iterable(blocks))
+    return hashes.T
 
 
-def _forms(key: str, ruled: str, has_plus: bool) -> tuple[str | None, ...]:
+def _forms(key: pa.Array, ruled: pa.Array, has_plus: pa.Array) -> list[pa.Array]:
     """The keys; without case or a final .0; as a phone number; and as that without its code."""
-    folded = key.lower().removesuffix(".0")
-    digits = re.sub(r"[\s()./-]", "", folded)
-    number = digits.lstrip("0") if len(digits.lstrip("0")) > 7 else digits
-    if not (number.isdecimal() and 6 < len(number) < 16):
-        return key, ruled, folded, None, None
-    code = next((number[:n] for n in (1, 2, 3) if number[:n] in _CALLING_CODES), "")
-    is_whole = code and (has_plus or len(number) > 10)
-    return key, ruled, folded, number, number[len(code) :].lstrip("0") if is_whole else None
+    folded = pc.ascii_lower(key)
+    if (is_wide := pc.invert(pc.string_is_ascii(key))).true_count:  # Arrow's case rules differ
+        lower = [text.lower() for text in key.filter(is_wide).to_pylist()]
+        folded = pc.replace_with_mask(folded, is_wide, pa.array(lower, key.type))
+    digits = folded
+    if pc.ascii_is_alnum(folded).false_count:
+        folded = pc.replace_substring_regex(folded, r"\.0$", "")
+        digits = pc.replace_substring_regex(folded, _MARKS, "")
+    bare = pc.utf8_ltrim(digits, "0")
+    number = pc.if_else(pc.greater(pc.utf8_length(bare), 7), bare, digits)
+    size = np.asarray(pc.utf8_length(number))
+    number = pc.if_else(pc.and_(pc.utf8_is_decimal(number), (size > 6) & (size < 16)), number, None)
+    rest = pc.replace_substring_regex(
+        pc.if_else(pc.or_(has_plus, size > 10), number, None), _CALLING_CODE, ""
+    )
+    return [key, ruled, folded, number, pc.if_else(pc.equal(rest, number), None, rest)]
