@@ -5,7 +5,7 @@ from datetime import date
 
 import numpy as np
 
-LONGEST_LEAP = 366  # days past both today and all other calls, beyond which a date is wrong
+_MOST_DAYS_AHEAD = 366  # days past both today and all other calls, beyond which a date is wrong
 # Calls after a pause of over a week are strays, until they come to this share of the week before.
 STRAY_SHARE = 0.1
 
@@ -35,10 +35,10 @@ def last_sound_day(calls_by_day: Mapping[int, int], pause: int = 7) -> int | Non
 
 
 def first_far_day(spans: Iterable[tuple[int, int]], known: int | None = None) -> int | None:
-    """The start of the first span of days that leaps far past today, and past a `known` day."""
+    """The start of the first span of days that lies far past today, and past a `known` day."""
     reached = max(today(), known or 0)
     for first, last in sorted(spans):
-        if first > reached + LONGEST_LEAP:
+        if first > reached + _MOST_DAYS_AHEAD:
             return first
         reached = max(reached, last)
     return None

@@ -100,7 +100,7 @@ def require_no_near_match(ids: Ids, rules: IdRules = DEFAULT_RULES, *, source: s
     """
     text = _as_text(ids)
     for first, second, fix in _near_pairs(text, person_keys(text, rules), rules):
-        raise _doubt(text, first, second, fix, source)
+        raise _near_match_error(text, first, second, fix, source)
 
 
 def match_people(
@@ -121,11 +121,11 @@ def match_people(
         text = pa.concat_arrays([known, ids.filter(is_new)])
         keys = pa.concat_arrays([known_keys, keys.filter(is_new)])
         for first, second, fix in _near_pairs(text, keys, rules, known=len(known)):
-            raise _doubt(text, second, first, fix, source)
+            raise _near_match_error(text, second, first, fix, source)
     return found
 
 
-def _doubt(text: pa.Array, first: int, second: int, fix: str, source: str) -> InputError:
+def _near_match_error(text: pa.Array, first: int, second: int, fix: str, source: str) -> InputError:
     return InputError(
         f"{source}{': ' * bool(source)}{text[first].as_py()!r} and {text[second].as_py()!r} could "
         f"be one person. If they are, give {fix}. If not, give --similar-ids different "

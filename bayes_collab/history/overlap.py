@@ -79,7 +79,7 @@ def repeated_rows(
     if not (earlier := [segment for segment in held if segment.contents.undated]):
         return rows, calls
     ours = _Rows(new, view, with_ids, without_ids=not new.source.always_counts)
-    our_codes, doubts = cache(ours.codes), []
+    our_codes, unexplained = cache(ours.codes), []
     for segment in earlier if len(ours.user) else ():
         theirs = _Rows(segment, view, with_ids=True, without_ids=True)
         with_clock = ours.has_clock and theirs.has_clock
@@ -93,8 +93,8 @@ def repeated_rows(
             rows, calls = ours.column("row"), theirs.column("call")
             return rows[mine.argsort(kind="stable")], calls[other.argsort(kind="stable")]
         elif may_stop and (run := _unlikely_run(mine, other, ours, theirs)):
-            doubts.append((run, segment.source.name))
-    for (end, length), name in doubts:
+            unexplained.append((run, segment.source.name))
+    for (end, length), name in unexplained:
         if end > len(rows):
             raise InputError(
                 f"{length:,} consecutive rows equal rows of {name}, and have no date or lasting "

@@ -34,11 +34,11 @@ def order_of(dates: Iterable[dict[str, int]], earlier: Earlier) -> str | None:
     possible = {order: days for order, days in readings.items() if len(days) == most}
     if len(possible) > 1 and "year-first" in possible:
         # 14/03/26 and 15/03/26 are not a year apart and a decade old, but 26-03-14 may be recent.
-        doubt = {
+        oddness = {
             order: (np.ptp(days) > 300 * DAY, abs(max(days) - today() * DAY))
             for order, days in possible.items()
         }
-        if min(doubt, key=doubt.__getitem__) != "year-first":
+        if min(oddness, key=oddness.__getitem__) != "year-first":
             del possible["year-first"]
     if len(possible) == 1:
         (shown,) = possible

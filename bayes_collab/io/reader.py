@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from datetime import date
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -111,8 +111,7 @@ def read_for_fitting(
         exports = _read_all(db, paths, reading)
         if wants_order and any({"time", "attempt"} & set(export.columns) for export in exports):
             return (log := _log_of(exports, reading)), log.attrs["summary"]
-        counts, summary = _counted(exports, reading)
-        return counts, str(summary)
+        return _counted(exports, reading)
 
 
 def _log_of(exports: list[Export], options: ReadOptions) -> pd.DataFrame:
@@ -136,22 +135,8 @@ def _log_of(exports: list[Export], options: ReadOptions) -> pd.DataFrame:
     return log
 
 
-class Counted(NamedTuple):
-    counts: Counts
-    summary: Summary
-
-
-def count_logs(paths: Paths, **options: Any) -> Counted:
-    """`Counts.of(read_log(paths, **options))` in bounded memory, and what was read.
-
-    Slots from times are all arms, used or not.
-    """
-    reading = ReadOptions(**options)
-    with connect() as db:
-        return _counted(_read_all(db, paths, reading), reading)
-
-
-def _counted(exports: list[Export], options: ReadOptions) -> Counted:
+def _counted(exports: list[Export], options: ReadOptions) -> tuple[Counts, str]:
+    """In bounded memory. Slots from times are all arms, used or not."""
     is_plain = _has_no_repeats(exports)
     counts = _counts_of(exports[0], options) if is_plain else _history_of(exports, options).counts
     if not (is_called := counts.trials.any(axis=1)).all():
@@ -162,7 +147,7 @@ def _counted(exports: list[Export], options: ReadOptions) -> Counted:
     if not (arms := in_natural_order(counts.arms[is_arm])).equals(counts.arms):
         counts = counts.for_arms(arms)
     summary = _summary(exports, len(counts.users), len(counts.arms), counts.successes.sum())
-    return Counted(counts, summary)
+    return counts, str(summary)
 
 
 def _has_no_repeats(exports: list[Export]) -> bool:

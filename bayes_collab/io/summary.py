@@ -44,10 +44,6 @@ class Summary:
     answered: int
 
     @property
-    def rows(self) -> int:
-        return sum(file.rows for file in self.files)
-
-    @property
     def counted(self) -> int:
         return sum(file.counted for file in self.files)
 

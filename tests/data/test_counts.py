@@ -1,4 +1,5 @@
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ from bayes_collab import InputError, read_log
 from bayes_collab.data import limits
 from bayes_collab.data.counts import Counts
 from bayes_collab.data.ids import as_ids
-from bayes_collab.io.reader import count_logs
+from bayes_collab.io.reader import read_for_fitting
 
 
 def random_log(rows, seed=0):
@@ -41,18 +42,18 @@ def test_every_route_to_counts_matches_a_tally_by_brute_force(tmp_path, small_ba
     log[:100].to_csv(paths[0], index=False)
     log[100:].to_parquet(paths[1], row_group_size=30)
     whole = Counts.of(log)
-    streamed, summary = count_logs(paths)
+    streamed, summary = read_for_fitting(paths, False)
     halves = Counts.of(log[:100], whole.arms) + Counts.of(log[100:])
     for counts in (whole, streamed, halves, Counts.of(read_log(paths))):
         assert_counts_match(counts, log)
         assert counts.users.tolist() == log["user"].unique().tolist()
         assert counts.arms.tolist() == sorted(set(log["arm"]), key=int)
-    assert str(summary) == read_log(paths).attrs["summary"]
+    assert summary == read_log(paths).attrs["summary"]
 
 
 def test_an_empty_stream_adds_nothing(write):
     before = Counts.of(random_log(20))
-    after = before + count_logs(write("user,arm,reward\n")).counts
+    after = before + read_for_fitting(write("user,arm,reward\n"), False)[0]
     assert after.users.equals(before.users)
     assert (after.trials == before.trials).all()
 
@@ -98,7 +99,7 @@ def test_times_taken_for_arms_are_refused_with_that_cause(tmp_path):
     times = pd.date_range("2026-03-01", periods=limits.MAX_ARMS + 1, freq="min").astype(str)
     log = pd.DataFrame({"user": "a", "arm": times, "reward": 1})
     log.to_csv(tmp_path / "log.csv")
-    for read in (read_log, count_logs):
+    for read in (read_log, partial(read_for_fitting, wants_order=False)):
         with pytest.raises(InputError, match=r"column 'arm'.*2026-03-01.*times.*--arm-column"):
             read(tmp_path / "log.csv")
     with pytest.raises(InputError, match="limit of 2,000"):
@@ -115,7 +116,7 @@ def test_limits_leave_room_and_come_before_allocation():
         Counts.empty(pd.RangeIndex(2000)).for_users(pd.Index(rows))
 
 
-@pytest.mark.parametrize("read", [read_log, count_logs])
+@pytest.mark.parametrize("read", [read_log, partial(read_for_fitting, wants_order=False)])
 def test_the_readers_limit_users(write, monkeypatch, read):
     monkeypatch.setattr(limits, "MAX_USERS", 2)
     with pytest.raises(InputError, match="call ids taken for the user"):

@@ -21,7 +21,7 @@ from bayes_collab.data.calls import connect
 from bayes_collab.history.old_ledger import WRITTEN
 from bayes_collab.io.exports import read_export
 from bayes_collab.io.options import ReadOptions, updated
-from bayes_collab.io.reader import count_logs
+from bayes_collab.io.reader import read_for_fitting
 
 CLEAN = "user,arm,reward\n007,am,1\nJosé,pm,0\n7,am,0\n"
 ROWS = [["007", "am", 1], ["José", "pm", 0], ["7", "am", 0]]
@@ -400,7 +400,7 @@ def test_one_file_reads_alike_with_and_without_a_history(write):
     alone, beside = [write(header + calls)], [write(header + calls), write(header)]
     pd.testing.assert_frame_equal(read_log(alone), read_log(beside))
     assert read_log(alone).attrs["left_out"] == read_log(beside).attrs["left_out"]
-    one, other = count_logs(alone).counts, count_logs(beside).counts
+    one, other = read_for_fitting(alone, False)[0], read_for_fitting(beside, False)[0]
     assert one.users.tolist() == other.users.tolist() == ["b", "a"]
     assert one.arms.equals(other.arms)
     assert [t.tolist() for t in one.tables] == [t.tolist() for t in other.tables]

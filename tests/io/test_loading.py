@@ -9,7 +9,7 @@ import pytest
 from bayes_collab import InputError, read_log
 from bayes_collab.data.counts import Counts
 from bayes_collab.io import exports, table
-from bayes_collab.io.reader import count_logs
+from bayes_collab.io.reader import read_for_fitting
 
 FORMS = {
     "%Y-%m-%d %H:%M:%S": "s",
@@ -39,7 +39,7 @@ def test_random_calls_read_back_in_order(write, form):
     log = read_log(path)
     assert log[["user", "arm", "reward"]].to_numpy().tolist() == calls.to_numpy()[:, :3].tolist()
     assert log["time"].tolist() == times.dt.floor(FORMS[form]).tolist()
-    counted, expected = count_logs(path).counts, Counts.of(calls)
+    counted, expected = read_for_fitting(path, False)[0], Counts.of(calls)
     assert counted.users.tolist() == expected.users.tolist()
     assert [t.tolist() for t in counted.tables] == [t.tolist() for t in expected.tables]
 
@@ -58,7 +58,7 @@ def test_an_impossible_clock_is_shown_as_it_was_written(write, clock):
 
 def test_an_arm_in_two_unicode_forms_is_one_arm(write):
     path = write("user,arm,reward\na,man\u0303ana,1\na,tarde,0\na,ma\u00f1ana,0")
-    counts = count_logs(path).counts
+    counts = read_for_fitting(path, False)[0]
     assert (counts.arms.tolist(), counts.trials.tolist()) == (["ma\u00f1ana", "tarde"], [[2, 1]])
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from bayes_collab import InputError, read_log
 from bayes_collab.data.ids import in_natural_order
-from bayes_collab.io.reader import count_logs
+from bayes_collab.io.reader import read_for_fitting
 
 LOCAL = datetime(2026, 3, 14, 16)  # a Saturday; 10:30 UTC in India
 
@@ -20,7 +20,7 @@ def calls(write):
 def test_seven_equal_slots_from_eight_to_twenty(calls):
     times = [datetime(2026, 3, 2) + timedelta(seconds=s) for s in range(0, 86_400, 20)]
     path = calls(*times)
-    log, arms = read_log(path), count_logs(path).counts.arms
+    log, arms = read_log(path), read_for_fitting(path, False)[0].arms
     after_eight = [(time - datetime(2026, 3, 2, 8)).total_seconds() for time in times]
     expected = [int(s) * 7 // 43_200 for s in after_eight if 0 <= s < 43_200]
     assert arms.get_indexer(log["arm"]).tolist() == expected
@@ -31,7 +31,7 @@ def test_seven_equal_slots_from_eight_to_twenty(calls):
 def test_edges_and_weekends_define_every_arm_in_order(calls):
     path = calls("2026-03-13 09:29", "2026-03-14 09:30", "2026-03-15 23:59", "2026-03-16 09:30")
     options = {"slot_edges": [8, "9:30", 24], "split_weekend": True}
-    counts = count_logs(path, **options).counts
+    counts = read_for_fitting(path, False, **options)[0]
     spans = ["08h00-09h30", "09h30-24h00"]
     assert counts.arms.tolist() == [f"{d}-{s}" for d in ("weekday", "weekend") for s in spans]
     assert in_natural_order(counts.arms[::-1]).equals(counts.arms)

@@ -14,7 +14,7 @@ from bayes_collab import InputError, RealBandit
 from bayes_collab.data.counts import Counts
 from bayes_collab.history import CallHistory
 from bayes_collab.policies.real import AlternatingEstimator, ConvexEstimator
-from bayes_collab.policies.real.state import State
+from bayes_collab.policies.real.memory import Memory
 from bayes_collab.policies.savable import Snapshot
 
 ARMS = list("abcdef")
@@ -123,7 +123,7 @@ def test_one_hot_users_get_their_own_arms(options, least):
 
 def pulls_held(policy):
     record, arrays = policy.snapshot()
-    return State.restored(record["policy"], arrays).pulls.counts(policy.counts.arms)
+    return Memory.restored(record["policy"], arrays).pulls.counts(policy.counts.arms)
 
 
 @pytest.mark.parametrize("arms", [ARMS, ARMS[::-1]])

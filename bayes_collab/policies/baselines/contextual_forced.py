@@ -51,10 +51,10 @@ def lasso(gram: np.ndarray, moment: np.ndarray, threshold: float) -> np.ndarray:
     step = power * np.clip(30 * threshold / np.abs(moment).max(), 1e-8, 1)
     upper = lapack.dpotri(lapack.dpotrf(gram + step * np.eye(len(gram)))[0])[0]
     inverse = upper + np.triu(upper, 1).T
-    ridge, pull, cut = inverse @ moment, step * inverse, threshold / step
+    ridge, coupling, cut = inverse @ moment, step * inverse, threshold / step
     sparse, dual = np.zeros_like(moment), np.zeros_like(moment)
     for _ in range(_LASSO_STEPS):
-        dense = ridge + pull @ (sparse - dual)
+        dense = ridge + coupling @ (sparse - dual)
         shifted, previous = dense + dual, sparse
         dual = np.minimum(np.maximum(shifted, -cut), cut)
         sparse = shifted - dual

@@ -21,9 +21,9 @@ from bayes_collab.policies.real import linear, one_hot
 from bayes_collab.policies.real.candidates import filtered_scores
 from bayes_collab.policies.real.estimators import Estimator
 from bayes_collab.policies.real.forcing import forced_probability
+from bayes_collab.policies.real.memory import ONE_HOT, Memory
 from bayes_collab.policies.real.pulls import PullLog, pulls_of
 from bayes_collab.policies.real.settings import Settings
-from bayes_collab.policies.real.state import ONE_HOT, State
 from bayes_collab.policies.savable import SavablePolicy, Snapshot
 
 
@@ -52,7 +52,7 @@ class RealBandit(SavablePolicy):
     ) -> None:
         super().__init__(arms, seed=seed)
         self._settings = Settings(rank, variant, estimator, rho, gap, noise)
-        self._state, self._pulled_arms = State(), self.counts.arms
+        self._memory, self._pulled_arms = Memory(), self.counts.arms
 
     def update(
         self,
@@ -74,12 +74,12 @@ class RealBandit(SavablePolicy):
             self._update_with_features(log, features)
 
     def _update_with_features(self, log: pd.DataFrame | Counts, features: Features) -> None:
-        batch, columns = FeatureLog.of(log, features, self.counts.arms, self._state.columns)
+        batch, columns = FeatureLog.of(log, features, self.counts.arms, self._memory.columns)
         assert isinstance(log, pd.DataFrame)
         users = as_ids(log["user"], "user")
         if (kept := ~self._history.is_barred(users)).any():
             self._record(users[kept], batch[kept])
-            self._state.columns = columns
+            self._memory.columns = columns
 
     def plan(self, request: Request, scorer: Scorer) -> Plan:
         """`source` says whether a pull was "forced" or follows the "estimate".
@@ -92,7 +92,7 @@ class RealBandit(SavablePolicy):
         plan["source"] = pd.Categorical.from_codes(is_forced.view(np.int8), ["estimate", "forced"])
         if self._settings.gap_for(_width(request)) < math.inf:
             rows = np.flatnonzero(is_forced)
-            self._state.pending = self._state.pending.without(request.users).plus(
+            self._memory.pending = self._memory.pending.without(request.users).plus(
                 request.users[person[rows]],
                 request.arms.get_indexer(plan["arm"].iloc[rows]),
             )
@@ -100,32 +100,32 @@ class RealBandit(SavablePolicy):
 
     def coefficients(self) -> pd.DataFrame:
         """The arms x features estimate that the next choice would use. It changes nothing."""
-        columns = self._state.columns
+        columns = self._memory.columns
         if columns is None or columns == ONE_HOT:
             raise InputError("coefficients need outcomes that came with features")
-        matrix = self._coefficients("all", self._state.pulls, dict(self._state.fits))
+        matrix = self._coefficients("all", self._memory.pulls, dict(self._memory.fits))
         return pd.DataFrame(matrix, index=self.counts.arms, columns=columns.names)
 
     def discard(self, users: pd.Index) -> None:
         """Delete these users' ids, features and outcomes, and the fits that they informed."""
-        ids, state, rules = users.unique(), self._state, self._history.rules
+        ids, memory, rules = users.unique(), self._memory, self._history.rules
         super().discard(ids)
-        awaited = state.pending.users
-        state.pending = state.pending.without(awaited[find(awaited, ids, rules) >= 0])
-        if (is_theirs := find(state.pulls.users, ids, rules) >= 0).any():
-            state.pulls, state.fits = state.pulls.where(~is_theirs), {}
+        awaited = memory.pending.users
+        memory.pending = memory.pending.without(awaited[find(awaited, ids, rules) >= 0])
+        if (is_theirs := find(memory.pulls.users, ids, rules) >= 0).any():
+            memory.pulls, memory.fits = memory.pulls.where(~is_theirs), {}
 
     def observe(self, history: CallHistory) -> None:
         super().observe(history)
-        state, counts = self._state, self.counts
+        memory, counts = self._memory, self.counts
         if counts.trials.any():
             self._require_same_kind(None)
-            state.columns = ONE_HOT
+            memory.columns = ONE_HOT
         if not counts.arms[: len(self._pulled_arms)].equals(self._pulled_arms):
-            self._state = state = State(state.columns)  # re-slotted: no pull is in its old arm
+            self._memory = memory = Memory(memory.columns)  # re-slotted: no pull is in its old arm
         self._pulled_arms = counts.arms
-        if state.columns == ONE_HOT and self._keeps_pulls:
-            state.pulls, missing = state.pulls.within(counts)
+        if memory.columns == ONE_HOT and self._keeps_pulls:
+            memory.pulls, missing = memory.pulls.within(counts)
             if missing.trials.any():
                 self._record(*pulls_of(missing, self._rng))
 
@@ -140,14 +140,14 @@ class RealBandit(SavablePolicy):
         self._settings = replace(self._settings, **settings)
 
     def _snapshot(self) -> Snapshot:
-        saved, arrays = self._state.snapshot()
+        saved, arrays = self._memory.snapshot()
         return Snapshot({"settings": self._settings.to_json(), **saved}, arrays)
 
     def _restore(self, snapshot: Snapshot, model: object) -> None:
         if model is not None:
             raise InputError("REAL-Bandit has no model, so load it without model=")
         self._settings = Settings.from_json(snapshot.record["settings"])
-        self._state, self._pulled_arms = State.restored(*snapshot), self.counts.arms
+        self._memory, self._pulled_arms = Memory.restored(*snapshot), self.counts.arms
 
     @property
     def _keeps_pulls(self) -> bool:
@@ -158,18 +158,18 @@ class RealBandit(SavablePolicy):
         self._require_same_kind(features)
         if features is None:
             return None
-        return as_features(features, users, len(self.counts.arms), self._state.columns)[0]
+        return as_features(features, users, len(self.counts.arms), self._memory.columns)[0]
 
     def _forced_chance(self, request: Request) -> float:
         """One for the whole plan, so that a user's place in the list does not matter."""
         return forced_probability(
             rho=self._settings.rho_for(len(request.arms), _width(request)),
-            step=1 + (len(self._state.pulls) or int(self.counts.trials.sum())),
+            step=1 + (len(self._memory.pulls) or int(self.counts.trials.sum())),
             steps=max(1, len(request.users) * request.attempts),
         )
 
     def _require_same_kind(self, features: Features | None) -> None:
-        columns = self._state.columns
+        columns = self._memory.columns
         if columns == ONE_HOT and features is not None:
             raise InputError("this policy has learnt from one-hot users, so it takes no features")
         if columns and columns.width and features is None:
@@ -187,11 +187,11 @@ class RealBandit(SavablePolicy):
         self.observe(self._history)  # a later row may have corrected a call
 
     def _record(self, users: pd.Index, batch: FeatureLog) -> None:
-        state = self._state
-        if state.columns is None:
-            state.pulls = PullLog(batch.features.shape[1])
-        forced, state.pending = state.pending.matched(users, batch.arms)
-        state.pulls.append(users, batch, forced)
+        memory = self._memory
+        if memory.columns is None:
+            memory.pulls = PullLog(batch.features.shape[1])
+        forced, memory.pending = memory.pending.matched(users, batch.arms)
+        memory.pulls.append(users, batch, forced)
 
     def _scorer(self, request: Request) -> Scorer:
         users, contexts, chance = request.users, request.contexts, self._forced_chance(request)
@@ -214,13 +214,13 @@ class RealBandit(SavablePolicy):
         self, name: str, users: pd.Index, contexts: np.ndarray | None
     ) -> one_hot.Estimate:
         """From "all" the pulls, or from the "forced" ones alone."""
-        history, arms = self._state.pulls, self.counts.arms
-        if self._state.columns is None:
+        history, arms = self._memory.pulls, self.counts.arms
+        if self._memory.columns is None:
             return lambda rows, failed: np.full(failed.shape, 0.5 if contexts is None else 0.0)
         if name == "forced":
             history = history.where(history.forced)
         if contexts is not None:
-            matrix = self._coefficients(name, history, self._state.fits)
+            matrix = self._coefficients(name, history, self._memory.fits)
             return lambda rows, failed: contexts[rows] @ matrix.T
         if self._settings.is_published:
             return one_hot.arms_enhanced(history, len(arms), users, self._settings)

@@ -16,7 +16,7 @@ ONE_HOT = Columns(0, None)
 
 
 @dataclass
-class State:
+class Memory:
     """`columns` is None until the first outcomes. `fits` has the keys "all" and "forced"."""
 
     columns: Columns | None = None
@@ -42,17 +42,17 @@ class State:
         return Snapshot({"columns": columns, "fits": fits}, arrays)
 
     @classmethod
-    def restored(cls, saved: Record, arrays: Arrays) -> "State":
-        state = cls(pending=Pending(_decoded(arrays["pending_users"]), arrays["pending_arms"]))
+    def restored(cls, saved: Record, arrays: Arrays) -> "Memory":
+        memory = cls(pending=Pending(_decoded(arrays["pending_users"]), arrays["pending_arms"]))
         if saved["columns"]:
             width, names = saved["columns"]
-            state.columns, state.pulls = Columns(width, names and tuple(names)), PullLog(width)
+            memory.columns, memory.pulls = Columns(width, names and tuple(names)), PullLog(width)
             pulls = FeatureLog(arrays["arms"], arrays["features"], arrays["rewards"])
-            state.pulls.append(_decoded(arrays["users"]), pulls, arrays["forced"])
+            memory.pulls.append(_decoded(arrays["users"]), pulls, arrays["forced"])
         for name, (penalty, rows) in saved["fits"].items():
             matrix, basis = arrays[f"{name}_matrix"], arrays[f"{name}_basis"]
-            state.fits[name] = BaseFit(matrix, basis, penalty, rows)
-        return state
+            memory.fits[name] = BaseFit(matrix, basis, penalty, rows)
+        return memory
 
 
 def _encoded(users: pd.Index) -> np.ndarray:
