@@ -23,12 +23,12 @@ FORMS = {
 @pytest.fixture(autouse=True)
 def small_steps(monkeypatch):
     monkeypatch.setattr(table, "BATCH_CELLS", 20)
-    monkeypatch.setattr(exports, "_ROWS_AT_ONCE", 400)
+    monkeypatch.setattr(exports, "_ROWS_AT_ONCE", 70)
 
 
 @pytest.mark.parametrize("form", FORMS)
 def test_random_calls_read_back_in_order(write, form):
-    rng, count = np.random.default_rng(0), 700
+    rng, count = np.random.default_rng(0), 120
     steps = rng.integers(600 * 86_400 * 10**6, size=count).tolist()
     times = pd.Series([datetime(2024, 1, 1) + timedelta(microseconds=step) for step in steps])
     # Ids that are equal as numbers, and then one that is no number, after the first are coded.
