@@ -17,6 +17,7 @@ from bayes_collab.data.counts import Counts, factorized
 from bayes_collab.data.covariates import checked, only, updated
 from bayes_collab.data.days import first_far_day, named
 from bayes_collab.data.ids import Id, as_distinct_ids, as_ids, in_natural_order, joined
+from bayes_collab.data.observations import Observations
 from bayes_collab.data.ordered import DAY, OrderedCalls
 from bayes_collab.data.people import DEFAULT_RULES, IdRules
 from bayes_collab.data.slots import Slots
@@ -208,6 +209,11 @@ class CallHistory:
         ordering = self.ordering or Ordering(OrderedCalls.none(0), 0)
         self.ordering = ordering.updated(self.segments, self.view, len(self.counts.users))
         return self.ordering.calls
+
+    def observations(self, goal: str, *, in_order: bool) -> Observations:
+        """All that a model may see. The calls are put in order only for one that reads them so."""
+        seen = Observations.of(self.counts, goal, self.current_covariates())
+        return replace(seen, ordered=self.ordered()) if in_order else seen
 
     @_all_or_nothing
     def add_arms(self, arms: Iterable[Id]) -> None:

@@ -46,10 +46,6 @@ def impact(
     Returns:
         The tables `overall`, `looks`, `by_week`, `hardest`, `by_column` and `returned`. If the
         groups' planned calls did not come back alike, `withheld` is true and there are no gains.
-
-    Example:
-        >>> found = impact("state", by=people[["district"]])  # doctest: +SKIP
-        >>> found.overall.loc["delivered", ["gain", "low", "high"]]  # doctest: +SKIP
     """
     held = state if isinstance(state, State) else read_state(state)
     pilot_columns.keep_named(held.programme, held.history.covariates)
