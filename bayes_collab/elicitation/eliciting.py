@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
+from dataclasses import replace
 from pkgutil import resolve_name
 
 import pandas as pd
@@ -16,7 +17,6 @@ from bayes_collab.elicitation.result import Elicitation, ElicitationWarning
 from bayes_collab.elicitation.statements import Statement
 from bayes_collab.errors import InputError, require_whole
 from bayes_collab.inference.posterior.queries import Posterior
-from bayes_collab.models.default import DefaultModel
 from bayes_collab.models.elicitation import PriorFamily
 from bayes_collab.models.protocol import Model
 from bayes_collab.models.registry import MODELS, default_model
@@ -69,9 +69,9 @@ def elicit(
         posterior = _posterior(past, family, strength, seed)
         fitted = _family(posterior.fit.settings.model, posterior.fit.arms)
         start, origin = learnt(fitted, posterior, strength)
-        if isinstance(family.model, DefaultModel):
-            start = family.model.with_priors_of(start)
-        family = _family(start, arms)
+        # The default may have stood for another model, and takes the priors that they share.
+        shared = {x: getattr(start, x) for x in start.settings() if hasattr(family.model, x)}
+        family = _family(replace(family.model, **shared), arms)
     elif strength is not None:
         raise InputError("strength says how much to trust an earlier log, but none was given")
     found = match(family, Beliefs(said, family, everyone), seed)

@@ -39,8 +39,8 @@ class PickUp(Config):
         high: Its upper end.
         sure: The chance that the interval holds the truth.
         of: "population" speaks of the share of all calls that are answered, so the interval is
-            your doubt. "person" speaks of one person picked at random, so it also holds how people
-            differ.
+            your uncertainty. "person" speaks of one person picked at random, so it also holds how
+            people differ.
         average: Whether the statement is about the mean of `arms`, or of all arms.
 
     Example:

@@ -15,7 +15,6 @@ from bayes_collab.data.ids import Id, as_distinct_ids, positions
 from bayes_collab.data.observations import Observations
 from bayes_collab.data.ordered import OrderedCalls
 from bayes_collab.errors import InputError
-from bayes_collab.inference.gate import Gate
 from bayes_collab.inference.monitoring import Monitor, monitored_cells
 from bayes_collab.inference.posterior.fit import Fit, seeded
 from bayes_collab.inference.settings import FitSettings
@@ -40,12 +39,9 @@ class OutsideSampler(Sampler):
 
 
 def fit_from_samples(
+    settings: FitSettings,
     samples: Mapping[str, ArrayLike],
     log: pd.DataFrame | Counts,
-    *,
-    model: NumPyroModel | None,
-    gate: Gate | None,
-    goal: str,
     covariates: pd.DataFrame | None,
     users: Iterable[Id] | None,
     arms: Iterable[Id] | None,
@@ -59,8 +55,7 @@ def fit_from_samples(
         counts = counts.for_users(listed)
     if not counts.trials.any():
         raise InputError("the log has no calls, so the draws are of no posterior")
-    observations = Observations.of(counts, goal, covariates)
-    settings = FitSettings.of(model, OutsideSampler(), gate, goal, None)
+    observations = Observations.of(counts, settings.goal, covariates)
     if not isinstance(samples, Mapping):
         raise InputError(f"samples must be a dict of draws by site, not {type(samples).__name__}")
     settings = replace(settings, model=model_with_sites(settings.model, samples))
@@ -68,19 +63,15 @@ def fit_from_samples(
         calls = OrderedCalls.of_log(log, counts.users, counts.arms)
         observations = replace(observations, ordered=calls)
     observations = settings.model.prepared(observations)
-    lined_up, inputs = (
-        settings.model_for(observations),
-        settings.model.inputs(observations, counts.users),
-    )
+    lined_up = settings.model_for(observations)
+    inputs = settings.model.inputs(observations, counts.users)
     points = _unconstrained(lined_up, inputs, samples)
     shape = jax.tree.leaves(points)[0].shape[:2]
     if diverging is not None and np.shape(diverging) != shape:
         raise InputError(f"diverging must be chains x draws, {shape}, not {np.shape(diverging)}")
 
-    layout, cells = (
-        Layout.of(len(counts.users)),
-        monitored_cells(observations.trials.shape, seeded(0)),
-    )
+    layout = Layout.of(len(counts.users))
+    cells = monitored_cells(observations.trials.shape, seeded(0))
     target = settings.model.target(observations, counts.users, layout, cells)
     generated, scores = [], []
     for number, index in enumerate(np.ndindex(shape)):
@@ -109,10 +100,8 @@ def _unconstrained(
     for name in trace.unconstrained:
         if name not in samples:
             raise InputError(f"samples must be a dict of draws by site, and {name!r} is missing")
-        natural[name], shape = (
-            np.asarray(samples[name], np.float32),
-            trace.sites[name]["value"].shape,
-        )
+        natural[name] = np.asarray(samples[name], np.float32)
+        shape = trace.sites[name]["value"].shape
         wanted = (*next(iter(natural.values())).shape[:2], *shape)
         if natural[name].shape != wanted or natural[name].ndim != 2 + len(shape):
             raise InputError(

@@ -22,11 +22,11 @@ PerUser = Float[Array, "*blocks users"]
 
 
 class Anchor(NamedTuple):
-    """A user adds weight x log r - pull x (r - 1). The pulls make the slope everyone's."""
+    """A user adds weight x log r - coefficient x (r - 1), where r - 1 is a control variate."""
 
     log_likelihood: PerUser  # at the point
     weight: PerUser  # how many users each one stands for
-    pull: PerUser
+    coefficient: PerUser  # chosen so that the slope is everyone's
 
     @classmethod
     def of(cls, weights: np.ndarray) -> "Anchor":
@@ -38,8 +38,10 @@ class Anchor(NamedTuple):
         log_ratio = log_likelihood - self.log_likelihood
         bounded = jnp.minimum(log_ratio, _LARGEST_LOG_RATIO)
         rise = jnp.expm1(bounded) + jnp.exp(_LARGEST_LOG_RATIO) * (log_ratio - bounded)
-        return self.weight * log_ratio - self.pull * rise
+        return self.weight * log_ratio - self.coefficient * rise
 
     def for_scores(self) -> "Anchor":
         """One whose terms' gradients, once squared, add up to everyone's information."""
-        return self._replace(weight=jnp.sqrt(self.weight), pull=jnp.zeros_like(self.pull))
+        return self._replace(
+            weight=jnp.sqrt(self.weight), coefficient=jnp.zeros_like(self.coefficient)
+        )

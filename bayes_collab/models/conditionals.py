@@ -27,10 +27,10 @@ class Move(Protocol):
         point: Points,
         value_and_grad: Callable[[Points], tuple[PerGroup, Points]],
         log_step: PerGroup,
-        leaps: int,
+        steps: int,
         root: Roots | None = None,
     ) -> tuple[Points, PerGroup]:
-        """Move each column of `point` on its own log density, by `leaps` steps.
+        """Move each column of `point` on its own log density, by so many leapfrog `steps`.
 
         `root` is any R with R'R close to each group's covariance, or a diagonal R's diagonal.
         Returns the new points, and the log step sizes for next time, which change only in warm-up.

@@ -1,8 +1,8 @@
 """The default model, and the one function that picks what it stands for."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,9 +32,6 @@ class DefaultModel(HierarchicalMixture):
     """
 
     reads_order = True
-
-    def with_priors_of(self, model: Model) -> Self:
-        return replace(self, **{x: getattr(model, x) for x in model.settings() if hasattr(self, x)})
 
     def for_counts(self) -> HierarchicalMixture:
         return HierarchicalMixture(**{name: getattr(self, name) for name in self.settings()})

@@ -1,6 +1,5 @@
 """Distributions and draws that NumPyro and JAX have only in slower or less stable forms."""
 
-from functools import reduce
 from types import ModuleType
 from typing import ClassVar, TypeVar
 
@@ -14,30 +13,6 @@ from numpyro.distributions.transforms import SoftplusTransform
 
 # The nearest that a float32 probability may come to 0 or 1 before logarithms lose meaning.
 TINY = 1e-6
-
-# Giles's (2010) polynomials for the inverse error function, with the highest power first.
-_BULK = (
-    2.81022636e-8,
-    3.43273939e-7,
-    -3.5233877e-6,
-    -4.39150654e-6,
-    2.1858087e-4,
-    -1.25372503e-3,
-    -4.17768164e-3,
-    0.246640727,
-    1.50140941,
-)
-_TAIL = (
-    -2.00214257e-4,
-    1.00950558e-4,
-    1.34934322e-3,
-    -3.67342844e-3,
-    5.73950773e-3,
-    -7.6224613e-3,
-    9.43887047e-3,
-    1.00167406,
-    2.83297682,
-)
 
 EitherArray = TypeVar("EitherArray", np.ndarray, Array)
 
@@ -57,20 +32,6 @@ def softplus(x: Array) -> Array:
 softplus.defjvps(lambda tangent, _, x: tangent * jax.nn.sigmoid(x))
 
 
-@jax.custom_jvp
-def log_sum_exp(rows: Array) -> Array:
-    """Of each row, with a gradient that takes each exponential once."""
-    return jax.nn.logsumexp(rows, axis=1)
-
-
-@log_sum_exp.defjvp
-def _log_sum_exp_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    peaks = primals[0].max(axis=1, keepdims=True)
-    odds = jnp.exp(primals[0] - peaks)
-    totals = odds.sum(axis=1, keepdims=True)
-    return (peaks + jnp.log(totals))[:, 0], (odds / totals * tangents[0]).sum(axis=1)
-
-
 class Softplus(SoftplusTransform):
     def __call__(self, x: Array) -> Array:
         return softplus(x)
@@ -79,8 +40,8 @@ class Softplus(SoftplusTransform):
         return x - y
 
 
-class Pulls(dist.Distribution):
-    """Successes among `trials` Bernoulli pulls: a Binomial without its constant coefficient."""
+class BernoulliCounts(dist.Distribution):
+    """A Binomial without its constant coefficient."""
 
     arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {
         "trials": constraints.nonnegative,
@@ -98,7 +59,7 @@ class Pulls(dist.Distribution):
         return dist.Binomial(trials, inside(self.probs)).sample(key, sample_shape)
 
     def log_prob(self, value: Array, intermediates: None = None) -> Array:
-        log_likelihood = pulls_log_likelihood(self.trials, value, self.probs)
+        log_likelihood = bernoulli_log_likelihood(self.trials, value, self.probs)
         return jnp.where(is_possible(self.trials, value), log_likelihood, -jnp.inf)
 
 
@@ -106,7 +67,7 @@ def is_possible(trials: Array, successes: Array) -> Array:
     return constraints.integer_interval(0, trials)(jnp.asarray(successes))
 
 
-def pulls_log_likelihood(trials: Array, successes: Array, probs: Array) -> Array:
+def bernoulli_log_likelihood(trials: Array, successes: Array, probs: Array) -> Array:
     probs = inside(probs)
     return successes * jnp.log(probs) + (trials - successes) * jnp.log(1 - probs)
 
@@ -140,18 +101,8 @@ class NegativeLogBeta(dist.Distribution):
 
 
 def normal_quantile(chance: Array) -> Array:
-    """To single precision. JAX's inverse error function calls `log1p`, which is not vectorised."""
-    w = -jnp.log(4 * chance * (1 - chance))
-    bulk, tail = _polynomial(_BULK, w - 2.5), _polynomial(_TAIL, jnp.sqrt(w) - 3)
-    return 2**0.5 * (2 * chance - 1) * jnp.where(w < 5, bulk, tail)
-
-
-def _polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
-    return reduce(lambda total, term: total * x + term, coefficients, jnp.zeros_like(x))
-
-
-def normal_draw(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
-    return normal_quantile(jax.random.uniform(key, shape, minval=1e-7))
+    """Lets one draw of uniforms serve for normals too."""
+    return 2**0.5 * jax.lax.erf_inv(2 * chance - 1)
 
 
 def log_gamma_draw(key: PRNGKeyArray, shape: Array) -> Array:

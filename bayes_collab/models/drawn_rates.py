@@ -75,6 +75,9 @@ class DrawnRates(Rates):
     def theta(self, users: pd.Index, draws: DrawNumbers, rng: np.random.Generator) -> PerDraw:
         return self.user_sites(users, draws, "theta")["theta"]
 
+    def theta_draws(self, count: int) -> DrawNumbers:
+        return self.spread(count)
+
     def log_likelihood(self, users: pd.Index, draws: DrawNumbers) -> PerDraw:
         def given_theta(own: Observations) -> PerDraw:
             theta = self._block_sites(own.users, draws, "theta")["theta"]
@@ -103,10 +106,8 @@ class DrawnRates(Rates):
 
     def _block_sites(self, users: pd.Index, draws: DrawNumbers, only: str | None) -> Arrays:
         padded = users[np.arange(_BLOCK) % len(users)]
-        rows, inputs = (
-            self.observations.users.get_indexer(padded),
-            self._inputs(self.observations, padded),
-        )
+        rows = self.observations.users.get_indexer(padded)
+        inputs = self._inputs(self.observations, padded)
         batches = []
         for start in range(0, len(draws), _BATCH):
             batch = draws[np.arange(start, start + _BATCH) % len(draws)].astype(np.int32)
@@ -152,7 +153,7 @@ class DrawnBelief(Belief):
         return self._theta[picks.clip(0, total - 1), np.arange(users)]
 
     def conditional_means(self, count: int, rng: np.random.Generator) -> PerDraw:
-        """The kept draws mix both kinds of doubt, so a share of each stands in for the shared."""
+        """The kept draws vary with the user's own sites too, so only a share of that is taken."""
         return self.mean + _SHARED_SHARE * (self.draws(count, rng) - self.mean)
 
     @cached_property

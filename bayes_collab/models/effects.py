@@ -18,7 +18,7 @@ from bayes_collab.models.sites import Position, Sites
 from bayes_collab.models.target import Block, Target
 
 _TOTAL_SCALE, _LOG_SCALE_SD = 0.5, 1.2
-_LEAPS = 9
+_LEAPFROG_STEPS = 9
 
 Offsets = Float[Array, "users offsets"]
 Loading = tuple[tuple[float, ...], ...]  # effects x offsets
@@ -161,12 +161,14 @@ class WithEffects(Conditionals[Target]):
             return sites, log_jacobian
 
         def value_and_grad(column: Array) -> tuple[Array, Array]:
-            (sites, log_jacobian), pull_back = jax.vjp(sites_at, column)
+            (sites, log_jacobian), pullback = jax.vjp(sites_at, column)
             value, gradient = target.value_and_grad(rest._replace(shared=rest.shared | sites))
             by_sites = self.effects.own(gradient.shared)
-            return (value + log_jacobian)[None], pull_back((by_sites, jnp.ones(())))[0]
+            return (value + log_jacobian)[None], pullback((by_sites, jnp.ones(())))[0]
 
-        moved, log_step = move(move_key, point[:, None], value_and_grad, tuning.log_step, _LEAPS)
+        moved, log_step = move(
+            move_key, point[:, None], value_and_grad, tuning.log_step, _LEAPFROG_STEPS
+        )
         shared = rest.shared | sites_at(moved)[0]
         return Position(shared, rest.local), tuning._replace(inner=inner, log_step=log_step)
 

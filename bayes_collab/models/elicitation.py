@@ -186,7 +186,7 @@ class BetaArchetypes(PriorFamily[ModelT]):
         size[routines] = np.maximum(size[routines], _ROUTINE_SIZE)
         size *= np.exp(-offsets.by_arm("width", subjects))
         if subjects.is_about_person and subjects.is_about_population:
-            # For people to differ more than the population is in doubt, archetypes must differ.
+            # For a person's interval to be wider than the population's, archetypes must differ.
             gap = subjects.has_interval * (0.5 + offsets.by_arm("gap", subjects))
             logit += np.linspace(1, -1, self.rank)[:, None] * gap
         alpha = np.maximum(size * expit(logit), np.minimum(alpha, _LEAST_SHAPE))

@@ -139,7 +139,8 @@ class Rates(ABC):
 
     def theta_draws(self, count: int) -> DrawNumbers:
         """Like `spread`, but repeating draws if `theta` gives a new value each time."""
-        return self.spread(count)
+        draws = self.spread(count)
+        return np.tile(draws, -(-count // len(draws)))
 
     def of_shared(self, values: np.ndarray) -> np.ndarray:
         """Chains x draws x ... of a shared quantity, by draw number."""

@@ -34,17 +34,7 @@ _RANK_BINS = 10
 
 
 def plot_convergence(posterior: Posterior) -> Figure:
-    """R-hat against the lesser of bulk and tail ESS, for every quantity that the gate monitors.
-
-    Args:
-        posterior: A fit.
-
-    Returns:
-        A matplotlib Figure.
-
-    Example:
-        >>> plot_convergence(post)  # doctest: +SKIP
-    """
+    """R-hat against the lesser of bulk and tail ESS, for every quantity that the gate monitors."""
     require_posterior(posterior, finite=False)
     table, gate = posterior.verdict.table, posterior.fit.settings.gate
     if not table["rhat"].notna().any():
@@ -70,15 +60,7 @@ def plot_convergence(posterior: Posterior) -> Figure:
 def plot_chains(posterior: Posterior, *, quantities: Iterable[str] | None = None) -> Figure:
     """A trace plot and a rank plot for some of the monitored quantities.
 
-    Args:
-        posterior: A fit.
-        quantities: Names from `verdict.table`. By default, the log likelihood and the worst.
-
-    Returns:
-        A matplotlib Figure.
-
-    Example:
-        >>> plot_chains(post, quantities=["kappa"])  # doctest: +SKIP
+    `quantities` are names from `verdict.table`. By default, the log likelihood and the worst.
     """
     require_posterior(posterior, finite=False)
     if not posterior.fit.monitored:
@@ -103,17 +85,7 @@ def plot_chains(posterior: Posterior, *, quantities: Iterable[str] | None = None
 
 
 def plot_verdicts(verdicts: Iterable[Verdict]) -> Figure:
-    """The worst R-hat and the least ESS of each round.
-
-    Args:
-        verdicts: One for each round, oldest first.
-
-    Returns:
-        A matplotlib Figure.
-
-    Example:
-        >>> plot_verdicts(policy.verdicts)  # doctest: +SKIP
-    """
+    """The worst R-hat and the least ESS of each round, as from `policy.verdicts`."""
     rounds = verdict_table(verdicts)
     if rounds.empty:
         raise InputError("there are no verdicts to plot")

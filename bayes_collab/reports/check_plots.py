@@ -28,18 +28,9 @@ _COLUMNS = 3
 
 
 def plot_predictive(check: Check) -> Figure:
-    """Each arm's rate, and users' own rates, in the log and in its replays.
+    """From `predictive_check`: each arm's rate, and users' own rates, against their replays.
 
     For a model of calls in order, the rate at each attempt takes the place of users' own rates.
-
-    Args:
-        check: The result of `predictive_check`.
-
-    Returns:
-        A matplotlib Figure.
-
-    Example:
-        >>> plot_predictive(predictive_check(post))  # doctest: +SKIP
     """
     _require(check, "expected", "predictive_check")
     attempts = check.table[check.table.index.str.startswith(ATTEMPT)]
@@ -63,17 +54,7 @@ def plot_predictive(check: Check) -> Figure:
 
 
 def plot_calibration(check: Check) -> Figure:
-    """Held-out calls' rate against their predicted chance, with two standard errors.
-
-    Args:
-        check: The result of `calibration`.
-
-    Returns:
-        A matplotlib Figure.
-
-    Example:
-        >>> plot_calibration(calibration(post, held_out))  # doctest: +SKIP
-    """
+    """From `calibration`: held-out calls' rate against their chance, with two standard errors."""
     _require(check, "predicted", "calibration")
     figure = Plot(4.6, 4.4)
     axes = panel(figure, 111, "Held-out calls")
@@ -88,17 +69,7 @@ def plot_calibration(check: Check) -> Figure:
 
 
 def plot_sbc(check: Check) -> Figure:
-    """Each quantity's ranks, over the band where 99% of a sound sampler's bars would end.
-
-    Args:
-        check: The result of `simulation_based_calibration`.
-
-    Returns:
-        A matplotlib Figure.
-
-    Example:
-        >>> plot_sbc(simulation_based_calibration(model))  # doctest: +SKIP
-    """
+    """From `simulation_based_calibration`: ranks, over the band that holds 99% of sound bars."""
     _require(check, "bias_z", "simulation_based_calibration")
     rows, possible = -(-len(check.table) // _COLUMNS), check.detail.attrs["draws"] + 1
     figure = Plot(WIDTH, 0.3 + 1.7 * rows)

@@ -18,16 +18,7 @@ _LINE_STYLES = ("-", "--", ":", "-.")
 def plot_regret(curves: pd.DataFrame, *, group: str = "all", unit: str = "round") -> Figure:
     """Cumulative regret, in a panel a problem, with a band of one standard error.
 
-    Args:
-        curves: A `Simulation`'s `curves`.
-        group: Whose regret to show.
-        unit: What to call a round on the x axis.
-
-    Returns:
-        A matplotlib Figure.
-
-    Example:
-        >>> plot_regret(simulation.curves)  # doctest: +SKIP
+    `curves` are a `Simulation`'s, `group` is whose regret to show, and `unit` labels the x axis.
     """
     shown = curves[curves["group"] == group]
     if shown.empty:

@@ -12,14 +12,7 @@ _MOST_COVARIATES, _MOST_VALUES, _COLUMNS = 9, 6, 3
 def plot_effects(posterior: Posterior) -> Figure:
     """How each covariate changes a newcomer's rate in each arm, with 90% intervals.
 
-    Args:
-        posterior: One that was fitted with covariates.
-
-    Returns:
-        A panel for each of the nine strongest covariates, with up to six of its strongest values.
-
-    Example:
-        >>> plot_effects(bc.fit(log, covariates=people)).savefig("effects.png")  # doctest: +SKIP
+    There is a panel for each of the nine strongest covariates, with up to six of its values.
     """
     table, arms = posterior.effects(), posterior.fit.arms
     by_value = dict(list(table.groupby(level=["covariate", "value"], sort=False)))

@@ -29,17 +29,7 @@ _CELLS, _DRAWS = 4000, 200
 
 
 def plot_data(posterior: Posterior) -> Figure:
-    """The calls and the share that succeeded in each arm, and the calls a user.
-
-    Args:
-        posterior: A fit.
-
-    Returns:
-        A matplotlib Figure.
-
-    Example:
-        >>> plot_data(post).savefig("calls.png")  # doctest: +SKIP
-    """
+    """The calls and the share that succeeded in each arm, and the calls a user."""
     require_posterior(posterior, finite=False)
     counts = posterior.fit.goal_counts
     if not counts.trials.any():
@@ -64,17 +54,7 @@ def plot_data(posterior: Posterior) -> Figure:
 
 
 def plot_archetypes(posterior: Posterior) -> Figure:
-    """Each archetype's rates with their 90% intervals, the largest archetypes first.
-
-    Args:
-        posterior: A fit.
-
-    Returns:
-        A matplotlib Figure.
-
-    Example:
-        >>> plot_archetypes(post)  # doctest: +SKIP
-    """
+    """Each archetype's rates with their 90% intervals, the largest archetypes first."""
     require_posterior(posterior)
     table, everyone = posterior.archetypes(), posterior.arm_summary()["mean"].to_numpy()
     shares = table["share"].groupby("archetype").first().nlargest(_MOST_ARCHETYPES)
@@ -83,10 +63,8 @@ def plot_archetypes(posterior: Posterior) -> Figure:
     figure = Plot(WIDTH, 0.9 + 1.8 * rows)
     grid, places = figure.add_gridspec(rows, columns), np.arange(len(everyone))
     for index, (archetype, share) in enumerate(shares.items()):
-        axes, profile = (
-            panel(figure, grid[index], f"Archetype {archetype}: {share:.0%}"),
-            table.loc[archetype],
-        )
+        axes = panel(figure, grid[index], f"Archetype {archetype}: {share:.0%}")
+        profile = table.loc[archetype]
         axes.fill_between(
             places, profile["low"], profile["high"], color=PALE, lw=0, label="90% interval"
         )
@@ -108,17 +86,7 @@ def plot_archetypes(posterior: Posterior) -> Figure:
 
 
 def plot_prior_posterior(posterior: Posterior) -> Figure:
-    """Before and after the calls: each arm's mean, users' own rates, and the scalar parameters.
-
-    Args:
-        posterior: A fit.
-
-    Returns:
-        A matplotlib Figure.
-
-    Example:
-        >>> plot_prior_posterior(post)  # doctest: +SKIP
-    """
+    """Before and after the calls: each arm's mean, users' own rates, and the scalar parameters."""
     require_posterior(posterior)
     prior = Posterior(posterior.fit.prior, posterior.verdict)
     scalars = list(posterior.fit.scalars)[:_MOST_SCALARS]

@@ -14,15 +14,7 @@ from bayes_collab.reports.html import template
 
 
 def write_impact_page(impact: Impact, path: str | os.PathLike[str]) -> None:
-    """Write one HTML file that needs no network and names nobody.
-
-    Args:
-        impact: The results of `bayes_collab.impact`.
-        path: Where to write.
-
-    Example:
-        >>> write_impact_page(bc.impact("state"), "impact.html")  # doctest: +SKIP
-    """
+    """Write the results of `bc.impact` as one HTML file that needs no network and names nobody."""
     verdict = words.verdict(impact)
     html = template("impact.html").render(
         impact=impact,

@@ -162,10 +162,8 @@ def _users(posterior: Posterior, plan: pd.DataFrame | None) -> list[tuple]:
     if not posterior.fit.is_finite or not len(users):
         return []
     fit, rng = posterior.fit, seeded(0)
-    theta, own = (
-        fit.theta(users, fit.rates.theta_draws(_DRAWS), rng),
-        fit.goal_counts.for_users(users),
-    )
+    theta = fit.theta(users, fit.rates.theta_draws(_DRAWS), rng)
+    own = fit.goal_counts.for_users(users)
     chances = best_arm_chances(theta)
     best = theta[:, np.arange(len(users)), chances.argmax(axis=1)]
     low, high = np.quantile(best, [0.05, 0.95], axis=0)

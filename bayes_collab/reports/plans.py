@@ -48,18 +48,7 @@ class PlanForecast(NamedTuple):
 
 
 def plot_plan(posterior: Posterior, plan: pd.DataFrame) -> Figure:
-    """The plan's calls in each arm, and its first attempts' chance beside random calling's.
-
-    Args:
-        posterior: A fit.
-        plan: A plan from `choose`.
-
-    Returns:
-        A matplotlib Figure.
-
-    Example:
-        >>> plot_plan(policy.posterior, plan)  # doctest: +SKIP
-    """
+    """The plan's calls in each arm, and its first attempts' chance beside random calling's."""
     require_posterior(posterior, finite=False)
     return draw_forecast(forecast(posterior, plan))
 

@@ -20,17 +20,7 @@ _PEOPLE = 8
 
 
 def plot_prior(prior: Elicitation) -> Figure:
-    """Each arm's intervals, some people from the prior, and how people differ.
-
-    Args:
-        prior: The result of `elicit`.
-
-    Returns:
-        A matplotlib Figure.
-
-    Example:
-        >>> plot_prior(bc.elicit(["morning", "evening"]))  # doctest: +SKIP
-    """
+    """From `elicit`: each arm's intervals, some people from the prior, and how people differ."""
     if not isinstance(prior, Elicitation):
         raise InputError("plot_prior takes the result of elicit, as in elicit(arms, model=model)")
     titles = ("Pick-up by arm", f"{_PEOPLE} people from the prior", "People, by their pick-up")

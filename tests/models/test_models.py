@@ -62,7 +62,7 @@ def test_reach_leaves_a_routines_mean_alone_and_the_hard_to_reach_get_their_shar
 @pytest.mark.parametrize("stated", [(0.1, 0.3), (0.01, 0.99)])
 def test_the_numbers_of_hard_to_reach_are_prior_means(stated):
     model = bc.HierarchicalMixture(rank=2, hard_to_reach=stated)
-    sites = handlers.trace(handlers.seed(model, 0)).get_trace(np.ones((1, 50), int))
+    sites = trace_at(model.classes, {"arms": 2}, {}).sites
     means = [sites[name]["fn"].mean for name in ("hard_share", "hard_factor")]
     assert means == pytest.approx(stated, rel=1e-5)
 
@@ -190,7 +190,7 @@ def by_scipy(classes, trials, successes):
 @jax.value_and_grad
 def sparse(classes, tally):
     log_joint, common = block_log_joint(classes, {"tally": tally})
-    return (distributions.log_sum_exp(log_joint) + common).sum()
+    return (jax.nn.logsumexp(log_joint, axis=1) + common).sum()
 
 
 @jax.jit

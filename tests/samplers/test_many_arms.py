@@ -5,14 +5,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpyro import handlers
-from scipy.special import ndtri, softmax
+from scipy.special import softmax
 
 import bayes_collab as bc
 from bayes_collab.data.counts import Counts
 from bayes_collab.data.observations import Observations
 from bayes_collab.inference.arviz_bridge import ess
 from bayes_collab.models.blocks import Layout
-from bayes_collab.models.distributions import normal_quantile
 from bayes_collab.models.equilibration import equilibrated
 from bayes_collab.samplers.protocol import State
 
@@ -49,12 +48,6 @@ def test_a_diagonal_finds_each_scale_and_leaves_no_stiff_direction():
     tied = np.sqrt(np.outer(scales, scales)) * (np.eye(300) + 0.2)
     sd = np.asarray(equilibrated(lambda x: tied @ x, 300, 0.25)) ** -0.5
     assert 1 < np.linalg.eigvalsh(sd[:, None] * tied * sd).max() < 2.5
-
-
-def test_the_quick_normal_quantile_is_right_into_the_tails():
-    tail = np.geomspace(1e-7, 0.5, 500)
-    chances = np.concatenate([tail, 1 - tail]).astype(np.float32)
-    np.testing.assert_allclose(normal_quantile(chances), ndtri(chances.astype(float)), atol=1e-5)
 
 
 @pytest.mark.slow

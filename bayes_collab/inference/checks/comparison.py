@@ -53,18 +53,9 @@ class Comparison:
 def loo(posterior: Posterior, *, max_cells: int = MAX_CELLS, seed: int = 0) -> Check:
     """How well the fit predicts each user x arm cell from all the others, by ArviZ's PSIS-LOO.
 
-    Args:
-        posterior: The fit to score.
-        max_cells: Beyond this many users x arms, users are sampled.
-        seed: Seeds that sample.
-
-    Returns:
-        A `Check` whose `table` has the `elpd` (higher is better), its `se` and `p_loo`, and whose
-        `detail` has each cell's `elpd` and `pareto_k`. It fails, with a warning, if any k is too
-        high for its estimate to be trusted.
-
-    Example:
-        >>> loo(post).table  # doctest: +SKIP
+    The `table` has the `elpd` (higher is better), its `se` and `p_loo`, and `detail` has each
+    cell's `elpd` and `pareto_k`. The check fails, with a warning, if any k is too high to trust.
+    Beyond `max_cells` users x arms, users are sampled under `seed`.
     """
     require_posterior(posterior)
     counts, notes = checked_counts([posterior], max_cells, seeded(seed))
@@ -83,20 +74,10 @@ def loo(posterior: Posterior, *, max_cells: int = MAX_CELLS, seed: int = 0) -> C
 def compare(
     posteriors: Mapping[Name, Posterior], *, max_cells: int = MAX_CELLS, seed: int = 0
 ) -> Comparison:
-    """Rank fits of one log by `loo` on the same cells.
+    """Rank two or more fits of one log, given by name, by `loo` on the same cells.
 
-    Args:
-        posteriors: Two or more fits, by name.
-        max_cells: Beyond this many users x arms, users are sampled.
-        seed: Seeds that sample.
-
-    Returns:
-        A `Comparison`. In its table, `elpd_diff` is a fit's difference from the best, `diff_se` the
-        standard error of that, and `high_k` the number of cells whose estimate is unreliable.
-
-    Example:
-        >>> fits = {n: bc.fit(log, model=bc.ClusterMixture(n)) for n in (1, 2)}  # doctest: +SKIP
-        >>> compare(fits).best  # doctest: +SKIP
+    In the table, `elpd_diff` is a fit's difference from the best, `diff_se` the standard error of
+    that, and `high_k` the number of cells whose estimate is unreliable.
     """
     if not isinstance(posteriors, Mapping) or len(posteriors) < 2:
         raise InputError("compare takes a dict of two or more posteriors, by name")

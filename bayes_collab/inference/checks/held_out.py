@@ -20,20 +20,9 @@ _SMALLEST_GAP = 0.01  # with millions of calls, a gap too small to matter is sig
 def calibration(posterior: Posterior, held_out: pd.DataFrame | Counts, *, bins: int = 10) -> Check:
     """Compare the posterior's means with calls that the fit never saw.
 
-    The calls are sorted by predicted chance into groups of about equal size. A group fails when its
-    gap is over one point and more than chance explains.
-
-    Args:
-        posterior: The fit to check.
-        held_out: A log of other calls.
-        bins: The most groups to make.
-
-    Returns:
-        A `Check` whose `table` has a row a group. `detail` has the Brier score and log loss a call,
-        beside those of the fitted log's own rate per arm.
-
-    Example:
-        >>> calibration(bc.fit(log[:5000]), log[5000:]).passed  # doctest: +SKIP
+    The calls are sorted by predicted chance into at most `bins` groups of about equal size, each a
+    row of `table`. One fails when its gap is over one point and more than chance explains. `detail`
+    has the Brier score and log loss a call, beside those of the fitted log's own rate per arm.
     """
     require_posterior(posterior)
     require_whole("bins", bins, 1, 100)

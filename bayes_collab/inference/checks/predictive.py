@@ -8,6 +8,7 @@ from scipy import stats
 from bayes_collab.errors import require_whole
 from bayes_collab.inference.checks.samples import (
     MAX_CELLS,
+    against_replays,
     checked_counts,
     gate_caveat,
     require_posterior,
@@ -53,25 +54,13 @@ def predictive_check(
 ) -> Check:
     """Ask whether the fit could have produced the log.
 
-    The log's calls are replayed under posterior draws, and each arm's rate and four statistics of
-    how users differ are compared with the real ones. Three more rows test for variation that the
-    model leaves out, which makes its intervals too narrow. A model of calls in order cannot be
-    replayed as counts, and gets `sequence_check` instead.
+    The log's calls are replayed under so many posterior `draws`, and each arm's rate and four
+    statistics of how users differ are compared with the real ones. Three more rows test for
+    variation that the model leaves out, which makes its intervals too narrow. A model of calls in
+    order gets `sequence_check` instead. Beyond `max_cells` users x arms, users are sampled.
 
-    Args:
-        posterior: The fit to check.
-        draws: How many posterior draws to replay the log under.
-        max_cells: Beyond this many users x arms, users are sampled.
-        seed: Seeds that sample and the replays.
-
-    Returns:
-        A `Check` whose `table` has a row a statistic. One fails when its two-sided `p_value` is
-        under 0.01, and `low` and `high` hold 90% of what the model expects. `detail` is the
-        histogram of users' own rates, in the same terms.
-
-    Example:
-        >>> check = predictive_check(bc.fit(log))  # doctest: +SKIP
-        >>> check.passed, check.reasons  # doctest: +SKIP
+    A row of `table` fails when its two-sided `p_value` is under 0.01, and `low` and `high` hold 90%
+    of what the model expects. `detail` is the histogram of users' own rates, in the same terms.
     """
     require_posterior(posterior)
     require_whole("draws", draws, 250, 100_000)  # with fewer, no p-value could be under 0.01
@@ -89,7 +78,7 @@ def predictive_check(
         replays += [_statistics(trials, rng.binomial(trials, each)) for each in theta]
         squares += _squared_residuals(trials, successes, theta) / len(used)
 
-    whole = _compared(_statistics(trials, successes), np.array(replays))
+    whole = against_replays(_statistics(trials, successes), np.array(replays))
     names = [*MEANINGS, *(f"{ARM_RATE}{arm}" for arm in counts.arms[is_called])]
     table = whole[: len(names)].set_axis(names).assign(passed=lambda x: x["p_value"] >= _FLAGGED)
     reasons, dispersion = _reasons(table), _dispersion(*squares)
@@ -165,14 +154,6 @@ def _statistics(trials: Table, successes: Table) -> np.ndarray:
     bins = np.minimum(hits * (len(RATE_EDGES) - 1) // calls, len(RATE_EDGES) - 2)
     histogram = np.bincount(bins, minlength=len(RATE_EDGES) - 1) / len(rates)
     return np.concatenate([overall, arm_rates, histogram]).round(9)  # so that ties are ties
-
-
-def _compared(observed: np.ndarray, replays: np.ndarray) -> pd.DataFrame:
-    low, high = np.quantile(replays, [0.05, 0.95], axis=0)
-    tail = np.minimum((replays <= observed).sum(axis=0), (replays >= observed).sum(axis=0))
-    return pd.DataFrame(
-        {"observed": observed, "expected": replays.mean(axis=0), "low": low, "high": high}
-    ).assign(p_value=np.minimum(1, 2 * (tail + 1) / (len(replays) + 1)))
 
 
 def _reasons(table: pd.DataFrame) -> tuple[str, ...]:

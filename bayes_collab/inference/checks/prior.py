@@ -37,18 +37,8 @@ def sample_prior(
 ) -> Posterior:
     """What a model believes before any call, as a `Posterior` with all of its queries.
 
-    Args:
-        arms: The arms' ids, or how many there are.
-        model: A built-in model or a NumPyro function. The default is HierarchicalMixture.
-        users: The users' ids, or how many. The default is those of `covariates`, or else 100.
-        covariates: As in `fit`.
-        seed: Seeds the draws.
-
-    Returns:
-        A `Posterior` of no calls.
-
-    Example:
-        >>> sample_prior(["morning", "evening"]).arm_summary()  # doctest: +SKIP
+    `arms` and `users` are ids, or how many there are. The users are by default those of
+    `covariates`, or else 100. The other arguments are as in `fit`.
     """
     if users is None:
         users = covariates.index if isinstance(covariates, pd.DataFrame) else _USERS
@@ -64,22 +54,10 @@ def prior_predictive(
     calls: int = 4,
     seed: int = 0,
 ) -> arviz_bridge.Container:
-    """Simulate logs from a prior, for ArviZ's plots.
+    """Simulate logs in which each user gets so many `calls` in each arm, for ArviZ's plots.
 
-    Args:
-        arms: The arms' ids, or how many there are.
-        model: A built-in model or a NumPyro function. The default is HierarchicalMixture.
-        users: The users' ids, or how many. The default is those of `covariates`, or else 100.
-        covariates: As in `fit`.
-        calls: How many calls each user gets in each arm.
-        seed: Seeds the draws.
-
-    Returns:
-        ArviZ's container, with the groups `prior`, `prior_predictive` and `constant_data`.
-
-    Example:
-        >>> data = prior_predictive(["morning", "evening"], calls=10)  # doctest: +SKIP
-        >>> data.prior_predictive["successes"].mean("cell") / 10  # doctest: +SKIP
+    The other arguments are as in `sample_prior`. It returns ArviZ's container, with the groups
+    `prior`, `prior_predictive` and `constant_data`.
     """
     require_whole("calls", calls, 1, 10**6)
     prior = sample_prior(arms, model=model, users=users, covariates=covariates, seed=seed).fit
@@ -91,18 +69,9 @@ def prior_conflict(posterior: Posterior, *, seed: int = 0) -> Check:
     """Ask whether the calls moved the fit further than its prior thought plausible.
 
     The quantities are those that statements speak of: each arm's mean rate, how much users differ
-    in their liking for each arm, and the share of users who almost never answer.
-
-    Args:
-        posterior: The fit to check against its own prior.
-        seed: Seeds the draws, and the sample of users in a large log.
-
-    Returns:
-        A `Check` whose `table` has a row a quantity: its `prior` mean, the prior's 90% interval,
-        its `posterior` mean and a two-sided `p_value`. `detail` holds the posterior draws.
-
-    Example:
-        >>> prior_conflict(bc.fit(log, model=elicited.model)).reasons  # doctest: +SKIP
+    in their liking for each arm, and the share of users who almost never answer. Each has a row of
+    `table`, with its `prior` mean and 90% interval, its `posterior` mean and a two-sided `p_value`.
+    `detail` holds the posterior draws.
     """
     require_posterior(posterior)
     fitted, rng = posterior.fit, seeded(seed)

@@ -1,4 +1,4 @@
-"""Seeded samples of users, which keep the cost of checks and reports the same at any size."""
+"""What the checks share, such as the sample of users that bounds their cost."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -32,6 +32,15 @@ def checked_counts(
     users, everyone = seen[sampled_rows(len(seen), most, rng)], counts.trials.any(axis=1).sum()
     note = f"Computed on a seeded random sample of {len(users):,} of the {everyone:,} users."
     return counts.for_users(users), (note,) if len(users) < everyone else ()
+
+
+def against_replays(observed: np.ndarray, replays: np.ndarray) -> pd.DataFrame:
+    """A row for each statistic, given its replays as draws x statistics."""
+    low, high = np.quantile(replays, [0.05, 0.95], axis=0)
+    tail = np.minimum((replays <= observed).sum(axis=0), (replays >= observed).sum(axis=0))
+    return pd.DataFrame(
+        {"observed": observed, "expected": replays.mean(axis=0), "low": low, "high": high}
+    ).assign(p_value=np.minimum(1, 2 * (tail + 1) / (len(replays) + 1)))
 
 
 def require_posterior(posterior: object, *, finite: bool = True) -> None:

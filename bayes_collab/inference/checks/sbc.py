@@ -73,14 +73,9 @@ def simulation_based_calibration(
         kept: About how many evenly spaced draws to rank the truth among.
         alpha: The greatest chance of failing a sound sampler.
         simulate_from: Another model to draw the truth from, to see what a wrong prior does.
-        seed: Seeds everything.
-        progress: Whether to show a progress bar.
 
     Returns:
         A `Check` whose `table` has a row a quantity, and whose `detail` has the ranks.
-
-    Example:
-        >>> simulation_based_calibration(bc.ClusterMixture(2)).passed  # doctest: +SKIP
     """
     for name, value, low in (("users", users, 2), ("calls", calls, 1), ("kept", kept, _DEGREE)):
         require_whole(name, value, low)

@@ -6,7 +6,7 @@ from scipy.special import ndtr, ndtri
 
 from bayes_collab.data.ordered import OrderedCalls, encoded, is_answer, log_order
 from bayes_collab.errors import InputError
-from bayes_collab.inference.checks.samples import gate_caveat
+from bayes_collab.inference.checks.samples import against_replays, gate_caveat
 from bayes_collab.inference.findings import Check
 from bayes_collab.inference.posterior.fit import Fit, seeded
 from bayes_collab.inference.posterior.prediction import predict
@@ -45,9 +45,6 @@ def sequence_check(
         which chance puts the share 90% of the time. A row fails if its `p_value` is under 0.01 and
         it is out by more than 0.02. Attempts count from an answer, or from three days with no call.
         `detail` has a row for each call.
-
-    Example:
-        >>> sequence_check(bc.fit(january), february).table  # doctest: +SKIP
     """
     user, arm, minute, answered, chance = (
         _own(posterior.fit) if calls is None else _later(posterior.fit, calls)
@@ -132,15 +129,10 @@ def _simulated(fit: Fit, rng: np.random.Generator) -> dict[str, dict[str, float]
     draws = fit.rates.theta_draws(_SIMULATIONS)
     replays = np.array([statistics(x) for x in fit.rates.simulate(users, calls, draws, rng)])
     names = "the spread of users' rates", "users with no success", "users repeating an outcome"
-    rows = {}
-    for name, observed, drawn in zip(names, statistics(calls.outcome), replays.T, strict=True):
-        low, high = np.quantile(drawn, [0.05, 0.95])
-        tail = min((drawn <= observed).sum(), (drawn >= observed).sum())
-        p_value = min(1, 2 * (tail + 1) / (len(drawn) + 1))
-        passed = p_value >= _FLAGGED or abs(observed - drawn.mean()) <= _SIMULATED_ERROR
-        shares = {"observed": observed, "expected": drawn.mean(), "low": low, "high": high}
-        rows[name] = {"calls": len(user), **shares, "p_value": p_value, "passed": passed}
-    return rows
+    table = against_replays(np.array(statistics(calls.outcome)), replays).set_axis(names)
+    is_close = abs(table["observed"] - table["expected"]) <= _SIMULATED_ERROR
+    table = table.assign(calls=len(user), passed=is_close | (table["p_value"] >= _FLAGGED))
+    return table.to_dict("index")
 
 
 def _compared(answered: np.ndarray, chances: np.ndarray) -> dict[str, float]:

@@ -107,10 +107,6 @@ class Fit:
         return self.draws.power * (self.draws.users or len(self.fitted_users))
 
     @property
-    def users_or_strangers(self) -> pd.Index:
-        return self.rates.users_or_strangers
-
-    @property
     def shape(self) -> tuple[int, int]:
         return self.draws.shape
 

@@ -16,12 +16,13 @@ from bayes_collab.inference import arviz_bridge
 from bayes_collab.inference.extending import extended
 from bayes_collab.inference.findings import as_html
 from bayes_collab.inference.gate import Gate
-from bayes_collab.inference.outside_draws import fit_from_samples
+from bayes_collab.inference.outside_draws import OutsideSampler, fit_from_samples
 from bayes_collab.inference.posterior import export
 from bayes_collab.inference.posterior.effects import covariate_effects
 from bayes_collab.inference.posterior.fit import Fit, seeded
 from bayes_collab.inference.posterior.prediction import predict
 from bayes_collab.inference.posterior.users import require_known_or_strangers
+from bayes_collab.inference.settings import FitSettings
 from bayes_collab.inference.verdict import Verdict
 from bayes_collab.models.rates import PerCell, PerDraw
 from bayes_collab.models.tracing import NumPyroModel
@@ -39,16 +40,17 @@ class Interval(NamedTuple):
 class Posterior:
     """The posterior of every user's chance of success on every arm.
 
-    Get one from `fit` or `load_posterior`. A user who is not in the log gets the population's
-    prior, but an id that nearly matches one in the log, as 2 does "2", raises InputError.
+    Get one from `fit` or `load_posterior`. Where a query takes them:
+
+    - `users` are whom to describe, by default everyone in the log. Anyone else gets the
+      population's prior, but an id that nearly matches a known one, as 2 does "2", is refused.
+    - `covariates` are those of newcomers, if `fit` was not given them.
+    - `level` is the probability inside each equal-tailed interval.
+    - `draws` is about how many posterior draws to use for each user, and `seed` seeds them.
 
     Attributes:
         verdict: What the convergence gate concluded. Look here first.
         fit: The settings, data and draws, from which checks and reports are made.
-
-    Example:
-        >>> post = bc.fit(bc.read_log("calls.csv"))  # doctest: +SKIP
-        >>> post.verdict.passed, post.mean()  # doctest: +SKIP
     """
 
     def __init__(self, fit: Fit, verdict: Verdict) -> None:
@@ -70,68 +72,31 @@ class Posterior:
     ) -> "Posterior":
         """A posterior from draws that were made elsewhere, gated like any other.
 
+        Draws that converged to some other posterior raise InputError.
+
         Args:
             samples: Chains x draws x ... of every latent site, on its natural scale.
-            log: The calls that the draws were fitted on.
-            model, gate, goal, covariates: As in `fit`.
+            log, model, gate, goal, covariates: As in `fit`.
             users, arms: The ids of the rows and columns that the model was given. By default users
                 are in order of first appearance in the log, and arms are sorted.
             diverging: Chains x draws flags, if the sampler has them.
-
-        Returns:
-            The posterior. Draws that converged to some other posterior raise InputError.
-
-        Example:
-            >>> samples = mcmc.get_samples(group_by_chain=True)  # doctest: +SKIP
-            >>> Posterior.from_samples(samples, log, model=model)  # doctest: +SKIP
         """
-        fit, verdict = fit_from_samples(
-            samples,
-            log,
-            model=model,
-            gate=gate,
-            goal=goal,
-            covariates=covariates,
-            users=users,
-            arms=arms,
-            diverging=diverging,
-        )
+        settings = FitSettings.of(model, OutsideSampler(), gate, goal, None)
+        fit, verdict = fit_from_samples(settings, samples, log, covariates, users, arms, diverging)
         fit.settings.gate.enforce(verdict, "Use this posterior for diagnosis only.")
         return cls(fit, verdict)
 
     def mean(
         self, *, users: Iterable[Id] | None = None, covariates: pd.DataFrame | None = None
     ) -> pd.DataFrame:
-        """The posterior mean of each user's rate in each arm.
-
-        Args:
-            users: Whom to describe. The default is everyone in the log.
-            covariates: Those of newcomers, if `fit` was not given them.
-
-        Returns:
-            A table of users x arms.
-
-        Example:
-            >>> post.mean(users=["1041", "1042"])  # doctest: +SKIP
-        """
+        """The posterior mean of each rate, as users x arms."""
         fit, ids = self._asked(users, covariates)
         return self._frame(fit.rates.moments(ids, len(fit.table.arms))[0], ids)
 
     def sd(
         self, *, users: Iterable[Id] | None = None, covariates: pd.DataFrame | None = None
     ) -> pd.DataFrame:
-        """The posterior standard deviation of each user's rate in each arm.
-
-        Args:
-            users: Whom to describe. The default is everyone in the log.
-            covariates: Those of newcomers, if `fit` was not given them.
-
-        Returns:
-            A table of users x arms.
-
-        Example:
-            >>> post.sd(users=["1041"])  # doctest: +SKIP
-        """
+        """The posterior standard deviation of each rate, as users x arms."""
         fit, ids = self._asked(users, covariates)
         return self._frame(np.sqrt(fit.rates.moments(ids, len(fit.table.arms))[1]), ids)
 
@@ -144,21 +109,7 @@ class Posterior:
         draws: int = 1000,
         seed: int = 0,
     ) -> Interval:
-        """Credible intervals for each user's rate in each arm.
-
-        Args:
-            level: The probability inside each equal-tailed interval.
-            users: Whom to describe. The default is everyone in the log.
-            covariates: Those of newcomers, if `fit` was not given them.
-            draws: About how many posterior draws to use for each user.
-            seed: Seeds those draws.
-
-        Returns:
-            The ends, `low` and `high`, each a table of users x arms.
-
-        Example:
-            >>> low, high = post.interval(level=0.8)  # doctest: +SKIP
-        """
+        """Credible intervals for each rate: `low` and `high`, each as users x arms."""
         (fit, ids), tails = self._asked(users, covariates), _tails(level)
         ends = _reduced(fit, ids, draws, seed, 2, lambda theta: np.quantile(theta, tails, axis=0))
         return Interval(*(pd.DataFrame(end, ids, fit.arms) for end in ends))
@@ -171,34 +122,14 @@ class Posterior:
         draws: int = 1000,
         seed: int = 0,
     ) -> pd.DataFrame:
-        """The chance that each arm has the user's highest rate. Ties are shared.
-
-        Args:
-            users: Whom to describe. The default is everyone in the log.
-            covariates: Those of newcomers, if `fit` was not given them.
-            draws: About how many posterior draws to use for each user.
-            seed: Seeds those draws.
-
-        Returns:
-            A table of users x arms, whose rows sum to 1.
-
-        Example:
-            >>> post.best_arm_probability().idxmax(axis=1)  # doctest: +SKIP
-        """
+        """Users x arms: the chance that the arm has the user's highest rate. Ties are shared."""
         fit, ids = self._asked(users, covariates)
         return pd.DataFrame(_reduced(fit, ids, draws, seed, 1, best_arm_chances)[0], ids, fit.arms)
 
     def arm_summary(self, *, level: float = 0.9) -> pd.DataFrame:
         """Each arm's mean rate over all users, whoever was called in it.
 
-        Args:
-            level: The probability inside each equal-tailed interval.
-
-        Returns:
-            A row an arm: its `calls`, the `observed` rate, and the `mean` with `low` and `high`.
-
-        Example:
-            >>> post.arm_summary()["mean"].idxmax()  # doctest: +SKIP
+        A row an arm: its `calls`, the `observed` rate, and the `mean` with `low` and `high`.
         """
         counts, means = self.fit.goal_counts, self.fit.arm_means
         calls = pd.Series(counts.trials.sum(axis=0), self.fit.arms)
@@ -208,14 +139,7 @@ class Posterior:
     def archetypes(self, *, level: float = 0.9) -> pd.DataFrame:
         """The patterns that users follow, with labels aligned across chains and draws.
 
-        Args:
-            level: The probability inside each equal-tailed interval.
-
-        Returns:
-            A row an archetype and arm: the `mean` rate, `low`, `high` and the archetype's `share`.
-
-        Example:
-            >>> post.archetypes()["mean"].unstack()  # doctest: +SKIP
+        A row an archetype and arm: the `mean` rate, `low`, `high` and the archetype's `share`.
         """
         found = self.fit.archetypes
         rates = found.profiles()[..., self.fit.columns]
@@ -233,18 +157,9 @@ class Posterior:
         covariates: pd.DataFrame | None = None,
         of: Literal["archetype", "reachability"] = "archetype",
     ) -> pd.DataFrame:
-        """The chance that each user is of each archetype, or else their blend of them.
+        """Users x archetypes: the chance that the user is of each, or else their blend of them.
 
-        Args:
-            users: Whom to describe. The default is everyone in the log.
-            covariates: Those of newcomers, if `fit` was not given them.
-            of: "reachability" gives HierarchicalMixture's levels instead, the most reachable first.
-
-        Returns:
-            A table of users x archetypes, or users x levels.
-
-        Example:
-            >>> post.memberships(of="reachability")  # doctest: +SKIP
+        `of="reachability"` gives HierarchicalMixture's levels instead, the most reachable first.
         """
         require_one_of("of", of, ("archetype", "reachability"))
         if of == "reachability" and not self.fit.has_levels:
@@ -257,32 +172,17 @@ class Posterior:
         """What each covariate says about a newcomer's rate in each arm.
 
         A sample of the log's users is given each value in turn, and keeps its other covariates.
-
-        Args:
-            level: The probability inside each equal-tailed interval.
-
-        Returns:
-            A row for each covariate, value and arm. It has the sample's `rate`, and the `effect`,
-            which is that rate less the rate with their own values, with its `low` and `high`.
-
-        Example:
-            >>> post.effects().loc["district", "effect"].unstack()  # doctest: +SKIP
+        Each covariate, value and arm has a row with the sample's `rate`, and the `effect`, which is
+        that rate less the rate with their own values, with its `low` and `high`.
         """
         return covariate_effects(self.fit, level)
 
     def predict(self, calls: pd.DataFrame) -> pd.Series:
         """Each call's chance of an answer, given the fit and that user's earlier calls here.
 
-        Args:
-            calls: A log of calls that the fit has not seen. They are taken in the order of `time`
-                if all have one, and else as listed. CallRegression takes a call with no
-                date or attempt number to be a first attempt, a week after the last.
-
-        Returns:
-            A chance for each row, with the index of `calls`.
-
-        Example:
-            >>> bc.fit(january).predict(february)  # doctest: +SKIP
+        `calls` is a log that the fit has not seen, and the result has its index. They are taken in
+        the order of `time` if all have one, and else as listed. CallRegression takes a call with no
+        date or attempt number to be a first attempt, a week after the last.
         """
         return predict(self.fit, calls)
 
@@ -309,9 +209,6 @@ class Posterior:
 
         Returns:
             An InferenceData under ArviZ 0.23, and a DataTree under 1.x.
-
-        Example:
-            >>> az.loo(post.to_arviz(log_likelihood=True))  # doctest: +SKIP
         """
         ids = None if users is None else self._users(as_distinct_ids(users, "user"))
         extras = {"log_likelihood": log_likelihood, "predictive": predictive, "prior": prior}
@@ -319,18 +216,7 @@ class Posterior:
         return arviz_bridge.container(groups, export.attributes(self.fit, self.verdict))
 
     def extend(self, draws: int | None = None, *, progress: bool = False) -> "Posterior":
-        """Carry the chains on from where they ended, and run the gate again.
-
-        Args:
-            draws: How many to add to each chain. The default is as many as it has.
-            progress: Whether to show progress bars.
-
-        Returns:
-            A new posterior. This one is unchanged.
-
-        Example:
-            >>> post = post if post.verdict.passed else post.extend()  # doctest: +SKIP
-        """
+        """A new posterior, gated again, whose chains are longer by `draws`, or twice as long."""
         longer = Posterior(*extended(self.fit, self.verdict, draws, progress=progress))
         self.fit.settings.gate.enforce(longer.verdict, "Use this posterior for diagnosis only.")
         return longer
@@ -338,11 +224,8 @@ class Posterior:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a netCDF file that `load_posterior` reads. A new one is its owner's alone.
 
-        Args:
-            path: The file, which is replaced atomically. It holds the users' ids and counts.
-
-        Example:
-            >>> post.save("fit.nc")  # doctest: +SKIP
+        The file is replaced atomically. It holds the users' ids and counts, and `az.from_netcdf`
+        finds in it the groups that `to_arviz()` gives, but for `monitored`.
         """
         from bayes_collab.storage.posterior_file import save_posterior
 
@@ -363,9 +246,6 @@ class Posterior:
             plan: A plan from `choose`, whose gain the report then forecasts.
             history: The verdicts of earlier rounds.
             show_ids: Adds a table of the first 100 users. Otherwise the report names no one.
-
-        Example:
-            >>> post.report("report.html", plan=plan)  # doctest: +SKIP
         """
         from bayes_collab.reports.page import write_report
 

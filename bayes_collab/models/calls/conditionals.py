@@ -11,7 +11,6 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, Scalar
 
 from bayes_collab.models.calls.target import CallTarget
 from bayes_collab.models.conditionals import Conditionals, Move
-from bayes_collab.models.distributions import normal_draw
 from bayes_collab.models.sites import Position
 
 _BATCH, _TRIED, _LEAPS = 32, 2, 4  # proposals scored at once, and tried in a sweep
@@ -61,7 +60,7 @@ class CallConditionals(Conditionals[CallTarget]):
             return log_density(point) + gap @ normal.precision @ gap / 2
 
         def refilled() -> Tuning:
-            noise = normal_draw(keys[0], (_BATCH * len(point),)).reshape(_BATCH, -1)
+            noise = jax.random.normal(keys[0], (_BATCH * len(point),)).reshape(_BATCH, -1)
             proposals = normal.centre + noise @ normal.root
             ratios = jax.vmap(ratio)(jnp.concatenate([point[None], proposals]))
             return Tuning(tuning.log_step, proposals, ratios[1:], jnp.int32(0), ratios[0])

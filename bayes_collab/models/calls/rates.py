@@ -111,10 +111,6 @@ class CallRates(Rates):
             parts.append(belief.drawn(picks[:, None], rng))
         return np.concatenate(parts, axis=1)
 
-    def theta_draws(self, count: int) -> DrawNumbers:
-        draws = self.spread(count)
-        return np.tile(draws, -(-count // len(draws)))
-
     def log_likelihood(self, users: pd.Index, draws: DrawNumbers) -> PerDraw:
         """Of each cell's calls, each given the user's earlier calls in all arms.
 

@@ -16,7 +16,6 @@ from bayes_collab.models.calls.design import Calls
 from bayes_collab.models.calls.laplace import Laplace, laplace
 from bayes_collab.models.calls.prior import Normal
 from bayes_collab.models.calls.weights import ANSWER, ENGAGEMENT
-from bayes_collab.models.distributions import normal_draw
 from bayes_collab.models.draws import GeneratedQuantities
 from bayes_collab.models.sites import Position, Sites
 from bayes_collab.models.target import Block, Target, take_block
@@ -72,7 +71,7 @@ class CallTarget(Target[NumPyroModel]):
     def start(self, key: PRNGKeyArray) -> Position:
         """A draw from the normal approximation."""
         zeros = jax.tree.map(lambda x: jnp.zeros(x.shape), jax.eval_shape(self._origin).shared)
-        noise = normal_draw(key, self.normal.centre.shape)
+        noise = jax.random.normal(key, self.normal.centre.shape)
         return Position(ravel_pytree(zeros)[1](self.normal.centre + noise @ self.normal.root), {})
 
     def generate(self, key: PRNGKeyArray, position: Position) -> tuple[GeneratedQuantities, None]:

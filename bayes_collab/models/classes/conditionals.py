@@ -10,7 +10,7 @@ from bayes_collab.models.classes.target import ClassTarget
 from bayes_collab.models.conditionals import Conditionals, Move, blended, covariance_root
 from bayes_collab.models.sites import Position
 
-_LEAPS = 7
+_LEAPFROG_STEPS = 7
 
 
 class Tuning(NamedTuple):
@@ -38,6 +38,6 @@ class OneBlock(Conditionals[ClassTarget]):
             return value[None], ravel_pytree(gradient.shared)[0][:, None]
 
         moved, log_step = move(
-            key, point[:, None], value_and_grad, tuning.log_step, _LEAPS, tuning.root[None]
+            key, point[:, None], value_and_grad, tuning.log_step, _LEAPFROG_STEPS, tuning.root[None]
         )
         return Position(unravel(moved[:, 0]), {}), tuning._replace(log_step=log_step)

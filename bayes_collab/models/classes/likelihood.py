@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpyro.distributions as dist
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Scalar
 
-from bayes_collab.models.distributions import is_possible, log_rising, pulls_log_likelihood
+from bayes_collab.models.distributions import bernoulli_log_likelihood, is_possible, log_rising
 from bayes_collab.models.effects import Effects
 
 
@@ -31,7 +31,7 @@ class Classes(NamedTuple):
         """The log chance of each class together with each user's calls."""
         trials, successes = trials[..., None, :], successes[..., None, :]
         if self.concentration is None:
-            cells = pulls_log_likelihood(trials, successes, self.rates)
+            cells = bernoulli_log_likelihood(trials, successes, self.rates)
         else:
             cells = (
                 log_rising(self.concentration * self.rates, successes)
@@ -41,7 +41,7 @@ class Classes(NamedTuple):
         return self.log_weights + cells.sum(axis=-1)
 
 
-class ClassPulls(dist.Distribution):
+class ClassCounts(dist.Distribution):
     """Each user's successes per arm, with their class and their own rates summed out."""
 
     support = dist.constraints.independent(dist.constraints.nonnegative_integer, 1)
@@ -52,13 +52,13 @@ class ClassPulls(dist.Distribution):
         super().__init__(self.trials.shape[:-1], self.trials.shape[-1:], validate_args=False)
 
     def sample(self, key: PRNGKeyArray, sample_shape: tuple[int, ...] = ()) -> Array:
-        class_key, rate_key, pull_key = jax.random.split(key, 3)
+        class_key, rate_key, count_key = jax.random.split(key, 3)
         log_weights, rates, concentration = self.classes
         shape = sample_shape + self.batch_shape
         theta = rates[jax.random.categorical(class_key, log_weights, shape=shape)]
         if concentration is not None:
             theta = dist.Beta(concentration * theta, concentration * (1 - theta)).sample(rate_key)
-        return dist.Binomial(self.trials.astype(int), theta).sample(pull_key)
+        return dist.Binomial(self.trials.astype(int), theta).sample(count_key)
 
     def log_prob(self, value: Array, intermediates: None = None) -> Array:
         possible = is_possible(self.trials, value)

@@ -23,7 +23,7 @@ from bayes_collab.models.archetypes import Archetypes
 from bayes_collab.models.blocks import Layout
 from bayes_collab.models.classes.archetypes import ClassArchetypes
 from bayes_collab.models.classes.conditionals import OneBlock
-from bayes_collab.models.classes.likelihood import Classes, ClassPulls
+from bayes_collab.models.classes.likelihood import ClassCounts, Classes
 from bayes_collab.models.classes.rates import ClassRates
 from bayes_collab.models.classes.target import ClassTarget
 from bayes_collab.models.conditionals import Conditionals
@@ -65,7 +65,7 @@ class ClassModel(EffectsModel):
         if (offsets := self.sample_offsets(covariates)) is not None:
             classes = classes.shifted(offsets)
         with numpyro.plate(USER_PLATE, users):
-            numpyro.sample("successes", ClassPulls(trials, classes), obs=successes)
+            numpyro.sample("successes", ClassCounts(trials, classes), obs=successes)
 
     @property
     def takes_covariates(self) -> bool:

@@ -1,6 +1,5 @@
 """Users' rates under a class model: exact, given each draw of the shared sites."""
 
-from collections.abc import Callable
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -71,7 +70,7 @@ class ClassRates(Rates):
         self._affordable = _WORK // (size * (users + pairs or 2048))
 
     def _population_shares(self, *, is_one_mode: bool) -> Float[np.ndarray, "draws classes"]:
-        """From a sample's covariates, whose error would dwarf the doubt that many users leave.
+        """From a sample's covariates, whose error would dwarf a large fit's posterior sd.
 
         Within one mode that error hardly differs between draws, so one draw's takes it off.
         """
@@ -94,19 +93,15 @@ class ClassRates(Rates):
 
     @cached_property
     def _used(self) -> int:
-        """How many draws a belief rests on."""
-        if self._affordable >= _USUAL_DRAWS:
-            return self._affordable
-        return self._draws_needed(self._belief, _USUAL_DRAWS)
-
-    def _draws_needed(self, belief: Callable[[pd.Index, DrawNumbers], Belief], most: int) -> int:
-        """The fewest draws, up to `most`, that give users' means in every column closely enough.
+        """How many draws a belief rests on: in a large fit, the fewest that give users' means well.
 
         Shared sites that were fitted on very many users hardly differ between draws, unless an
         arm is new or the chains disagree.
         """
-        users = self.users_or_strangers
-        sample = belief(users[spaced(len(users), _PROBED_USERS)], spaced(self.total, most))
+        if self._affordable >= _USUAL_DRAWS:
+            return self._affordable
+        users, most = self.users_or_strangers, _USUAL_DRAWS
+        sample = self._belief(users[spaced(len(users), _PROBED_USERS)], spaced(self.total, most))
         means = sample.conditional_means(most, np.random.default_rng(0))
         needed = means.var(axis=0).mean(axis=0).max() / _MEAN_ERROR**2
         return max(_FEWEST_DRAWS, int(np.ceil(needed))) if needed < most else most
@@ -144,10 +139,6 @@ class ClassRates(Rates):
             return _theta(classes, each, chances, own.trials, own.successes, rng)
 
         return self._by_block(users, draws, drawn)
-
-    def theta_draws(self, count: int) -> DrawNumbers:
-        draws = self.spread(count)
-        return np.tile(draws, -(-count // len(draws)))
 
     def membership(
         self, users: pd.Index, draws: DrawNumbers

@@ -15,7 +15,7 @@ from bayes_collab.models.blocks import Layout
 from bayes_collab.models.classes.likelihood import Classes, DeclaresClasses
 from bayes_collab.models.classes.tally import rising_sums, rising_totals, tally_blocks
 from bayes_collab.models.covariates import Design
-from bayes_collab.models.distributions import beta_draw, inside, log_sum_exp
+from bayes_collab.models.distributions import beta_draw, inside
 from bayes_collab.models.draws import GeneratedQuantities
 from bayes_collab.models.sites import Position, Sites
 from bayes_collab.models.target import LEAST_CURVATURE, Block, Cells, Target
@@ -54,7 +54,7 @@ class ClassTarget(Target[DeclaresClasses]):
     def user_log_likelihoods(self, shared: Sites, block: Block) -> Float[Array, " users"]:
         inputs = self._offset(shared, block.inputs)
         log_joint, common = block_log_joint(self.classes(shared), inputs)
-        return log_sum_exp(log_joint) + common
+        return jax.nn.logsumexp(log_joint, axis=1) + common
 
     def curvature(self, position: Position) -> Float[Array, "shared shared"]:
         information, prior = self.information(position)
@@ -114,12 +114,12 @@ class ClassTarget(Target[DeclaresClasses]):
                 classes = classes.shifted(self._offset(shared, user)["covariates"])
             return jax.nn.logsumexp(classes.log_joint(user["trials"], user["successes"]))
 
-        values, pull_back = jax.vjp(parts, point)
+        values, pullback = jax.vjp(parts, point)
         users = {name: rows for name, rows in block.inputs.items() if name != "tally"}
         axes: PyTree = dict.fromkeys(users, 0)
         if isinstance(users.get("covariates"), Design):
             axes["covariates"] = Design._make([0, 0, None])
-        score = jax.vmap(lambda user: pull_back(jax.grad(log_likelihood)(values, user))[0], (axes,))
+        score = jax.vmap(lambda user: pullback(jax.grad(log_likelihood)(values, user))[0], (axes,))
         return score(users)
 
     def generate(self, key: PRNGKeyArray, position: Position) -> tuple[GeneratedQuantities, None]:
@@ -137,7 +137,11 @@ class ClassTarget(Target[DeclaresClasses]):
                 jnp.where(rows >= 0, block.inputs["trials"][rows, self.cell_arms], 0),
                 jnp.where(rows >= 0, block.inputs["successes"][rows, self.cell_arms], 0),
             )
-            return None, (counted(block, log_sum_exp(log_joint) + common), *monitored, *sizes)
+            return None, (
+                counted(block, jax.nn.logsumexp(log_joint, axis=1) + common),
+                *monitored,
+                *sizes,
+            )
 
         _, (log_likelihood, log_joint, trials, successes, *sizes) = self.over_users(
             visit, None, self.local.cell_rows

@@ -1,1 +1,1 @@
-"""The default model."""
+"""The mixture of routines and levels of reachability."""

@@ -16,12 +16,12 @@ from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 
 from bayes_collab.models.classes.target import ClassTarget
 from bayes_collab.models.conditionals import Conditionals, Move, blended, covariance_root
-from bayes_collab.models.distributions import log_gamma_draw, normal_draw
+from bayes_collab.models.distributions import log_gamma_draw
 from bayes_collab.models.hierarchical.many_arms import Standardising
 from bayes_collab.models.sites import Position, Sites
 from bayes_collab.models.target import Metric
 
-_LEAPS, _WIDE_LEAPS = 9, 15
+_LEAPFROG_STEPS, _WIDE_LEAPFROG_STEPS = 9, 15
 # Shares of the information that are added to the metric's diagonal. Routines turn and trade places
 # as a chain moves, so each is given some of the stiffness of its own cell and of its arm's others.
 _DIAGONAL_SHARE, _CELL_SHARE, _ARM_SHARE = 0.002, 0.05, 0.4
@@ -113,15 +113,15 @@ class HierarchicalConditionals(Conditionals[ClassTarget]):
             return tuning.coordinates.undone(unravel(column[:, 0]))
 
         def value_and_grad(column: Array) -> tuple[Array, Array]:
-            (shared, log_jacobian), pull_back = jax.vjp(undone, column)
+            (shared, log_jacobian), pullback = jax.vjp(undone, column)
             value, gradient = target.value_and_grad(Position(shared, {}))
-            return (value + log_jacobian)[None], pull_back((gradient.shared, jnp.ones(())))[0]
+            return (value + log_jacobian)[None], pullback((gradient.shared, jnp.ones(())))[0]
 
         widening = jnp.log(tuning.power / target.power) / 2  # for a tempered replica
         log_step = tuning.log_step + widening
-        leaps = _WIDE_LEAPS if target.is_wide(position) else _LEAPS
+        steps = _WIDE_LEAPFROG_STEPS if target.is_wide(position) else _LEAPFROG_STEPS
         moved, log_step = move(
-            move_key, point[:, None], value_and_grad, log_step, leaps, tuning.root[None]
+            move_key, point[:, None], value_and_grad, log_step, steps, tuning.root[None]
         )
         shared = self._redraw_spread(spread_key, _redraw_shift(shift_key, undone(moved)[0]))
         if len(shared["size"]) >= 3 and target.capacity <= _MOST_USERS_FOR_TRANSFERS:
@@ -147,7 +147,7 @@ class HierarchicalConditionals(Conditionals[ClassTarget]):
 def _redraw_shift(key: PRNGKeyArray, shared: Sites) -> Sites:
     """The likelihood ignores each arm's mean of z, which the metric would move only slowly."""
     z = shared["z"]
-    shift = normal_draw(key, z.shape[1:]) / len(z) ** 0.5
+    shift = jax.random.normal(key, z.shape[1:]) / len(z) ** 0.5
     return shared | {"z": z - z.mean(axis=0) + shift}
 
 

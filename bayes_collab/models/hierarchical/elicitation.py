@@ -57,7 +57,7 @@ class HierarchicalFamily(PriorFamily[HierarchicalMixture]):
         w = logit(np.clip(sites["V"], EDGE, 1 - EDGE))
         w -= np.einsum("dc,dca->da", sites["weights"], w)[:, None]
         spread = np.sqrt((sites["routine_spread"] ** 2).mean())
-        routines, doubt = blended_normal(start["routines"], spread, w, weight)
+        routines, routine_sd = blended_normal(start["routines"], spread, w, weight)
 
         median, log_sd = start["kappa"]
         log_kappa, log_kappa_sd = blended_normal(
@@ -68,9 +68,11 @@ class HierarchicalFamily(PriorFamily[HierarchicalMixture]):
             "arm_logit": centre,
             "arm_logit_sd": sd,
             "routines": routines,
-            # This now says how far new routines lie from the old. Its own doubt is kept, so that
+            # This now says how far new routines lie from the old. Its log sd is kept, so that
             # the new programme's calls can overrule routines that have not carried over.
-            "routine_spread": np.array([np.sqrt((doubt**2).mean()), start["routine_spread"][1]]),
+            "routine_spread": np.array(
+                [np.sqrt((routine_sd**2).mean()), start["routine_spread"][1]]
+            ),
             "kappa": np.array([np.exp(log_kappa), log_kappa_sd]),
             "concentration": blended(start["concentration"], sizes, weight),
             "reach_spread": blended(start["reach_spread"], reach, weight),

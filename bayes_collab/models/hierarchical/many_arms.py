@@ -92,5 +92,5 @@ def _is_pooled(target: ClassTarget, shared: Sites) -> PerArm:
     def prior_slope(mu: Scalar) -> PerArm:
         return jax.grad(target.log_prior)(shared | {"mu": mu})["b"]
 
-    pull = jax.jvp(prior_slope, (shared["mu"],), (jnp.ones_like(shared["mu"]),))[1]
-    return (pull != 0).astype(float)
+    coupling = jax.jvp(prior_slope, (shared["mu"],), (jnp.ones_like(shared["mu"]),))[1]
+    return (coupling != 0).astype(float)

@@ -19,12 +19,12 @@ from jax.nn import softmax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from bayes_collab.models.conditionals import Conditionals, Move, blended, covariance_root
-from bayes_collab.models.distributions import inside, pulls_log_likelihood, softplus
+from bayes_collab.models.distributions import bernoulli_log_likelihood, inside, softplus
 from bayes_collab.models.sites import Position
 from bayes_collab.models.target import Block, Target
 
-_USER_LEAPS = 3
-_ARM_LEAPS = 3
+_USER_LEAPFROG_STEPS = 3
+_ARM_LEAPFROG_STEPS = 3
 # Annealing is slowed until it costs as much as for so many users, so a large log pays nothing.
 _SLOWED_USERS, _MOST_SLOWING = 1024, 8
 
@@ -96,7 +96,9 @@ class LowRankConditionals(Conditionals[Target]):
                 log_likelihood = _log_likelihood(target, block, U, V, axis=0)
                 return self.user_log_prior(x, lam) + log_likelihood
 
-            x, log_step = move(key, x.T, _each_with_grad(log_density), log_step, _USER_LEAPS)
+            x, log_step = move(
+                key, x.T, _each_with_grad(log_density), log_step, _USER_LEAPFROG_STEPS
+            )
             return (x.T, log_step, _blends(x, block)), None
 
         V = self._rates(y)
@@ -113,7 +115,9 @@ class LowRankConditionals(Conditionals[Target]):
             _, likelihood = target.over_users(visit, None, (U, tuning.local.baseline))
             return jax.tree.map(jnp.add, likelihood, _each_with_grad(self._arm_log_prior)(y))
 
-        y, log_step = move(arm_key, y, arms_given_users, tuning.log_step, _ARM_LEAPS, tuning.root)
+        y, log_step = move(
+            arm_key, y, arms_given_users, tuning.log_step, _ARM_LEAPFROG_STEPS, tuning.root
+        )
         local = tuning.local._replace(log_step=user_log_step)
         return Position({"v": y}, {"u": x}), tuning._replace(local=local, log_step=log_step)
 
@@ -148,7 +152,7 @@ def _log_likelihood(
 ) -> Array:
     """Arms x users, summed over `axis`: by a product, or XLA would take the logarithms slowly."""
     trials, successes = block.inputs["trials"].T, block.inputs["successes"].T
-    cells = pulls_log_likelihood(trials, successes, V.T @ U)
+    cells = bernoulli_log_likelihood(trials, successes, V.T @ U)
     return jnp.tensordot(cells, jnp.full(cells.shape[axis], target.power), (axis, 0))
 
 
@@ -156,7 +160,7 @@ def _each_with_grad(
     log_densities: Callable[[Array], Array],
 ) -> Callable[[Array], tuple[Array, Array]]:
     def value_and_grad(point: Array) -> tuple[Array, Array]:
-        values, pull_back = jax.vjp(log_densities, point)
-        return values, pull_back(jnp.ones_like(values))[0]
+        values, pullback = jax.vjp(log_densities, point)
+        return values, pullback(jnp.ones_like(values))[0]
 
     return value_and_grad

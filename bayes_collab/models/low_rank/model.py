@@ -16,7 +16,7 @@ from bayes_collab.errors import InputError
 from bayes_collab.models.archetypes import Archetypes
 from bayes_collab.models.conditionals import Conditionals
 from bayes_collab.models.covariates import Design
-from bayes_collab.models.distributions import NegativeLogBeta, Pulls
+from bayes_collab.models.distributions import BernoulliCounts, NegativeLogBeta
 from bayes_collab.models.draws import Draws
 from bayes_collab.models.effects_model import EffectsModel
 from bayes_collab.models.low_rank.archetypes import BlendedArchetypes
@@ -93,7 +93,7 @@ class LowRankMixture(EffectsModel):
             u = u if offsets is None else u * stretch(offsets)
             U = numpyro.deterministic("U", jax.nn.softmax(u, axis=-1))
             theta = numpyro.deterministic("theta", U @ V)
-            numpyro.sample("successes", Pulls(trials, theta).to_event(1), obs=successes)
+            numpyro.sample("successes", BernoulliCounts(trials, theta).to_event(1), obs=successes)
 
     def sample_archetypes(self, arms: int) -> Float[Array, "rank arms"]:
         alpha, beta = self.hyperparameters["alpha"], self.hyperparameters["beta"]

@@ -16,7 +16,6 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 from pydantic import Field
 
-from bayes_collab.models.distributions import normal_draw
 from bayes_collab.models.sites import Position, Sites
 from bayes_collab.models.target import Block, Target, take_block
 from bayes_collab.samplers.protocol import (
@@ -139,7 +138,7 @@ class SGLD(Sampler):
             sd = jax.lax.rsqrt(precision[name])
             limit = jnp.maximum(_LONGEST_DRIFT * sd, 1)
             drift = jnp.clip(self.step / 2 * sd**2 * gradient[name], -limit, limit)
-            fresh = normal_draw(jax.random.fold_in(key, number), (sd.size,)).reshape(sd.shape)
+            fresh = jax.random.normal(jax.random.fold_in(key, number), (sd.size,)).reshape(sd.shape)
             local[name] += drift + sd * self._shake(self.step, noise[name], fresh)
             noise[name] = fresh
         return local, precision, noise
@@ -162,7 +161,7 @@ class SGLD(Sampler):
         limit = jnp.maximum(_LONGEST_DRIFT * scaling.shared_sds, 1)
         drift /= jnp.max(jnp.abs(drift) / limit, initial=1)
         # No block has this number, so the shared noise is independent of every block's.
-        fresh = normal_draw(jax.random.fold_in(key, 2**31 - 1), point.shape)
+        fresh = jax.random.normal(jax.random.fold_in(key, 2**31 - 1), point.shape)
         point += drift + scaling.shared_move(self._shake(step, noise.shared, fresh))
         local, precision, local_noise = users
         tuning = Tuning(scaling._replace(local=precision), Noise(fresh, local_noise), draws)
