@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-MODEL_FILE = '[model]\nkind = "additive"\nuser_sd = 2\n[sampler]\nkind = "hmc"\nleaps = 32\n'
+MODEL_FILE = '[model]\nkind = "additive"\nuser_sd = 2\n[sampler]\nkind = "hmc"\nnum_steps = 32\n'
 USE = """
 from click.testing import CliRunner
 import bayes_collab as bc
@@ -65,9 +65,9 @@ def python(tmp_path_factory):
 def test_they_have_flags_model_file_keys_and_a_saved_form(python):
     assert python("-c", USE).splitlines() == [
         "Additive(user_sd=1.0)",
-        "HMC(chains=4, warmup=200, draws=7, leaps=16)",
+        "HMC(chains=4, warmup=200, draws=7, num_steps=16)",
         "Additive(user_sd=2.0)",
-        "HMC(chains=4, warmup=200, draws=200, leaps=32)",
+        "HMC(chains=4, warmup=200, draws=200, num_steps=32)",
         "user_sd must be greater than 0, not 0",
     ]
 

@@ -118,8 +118,10 @@ def request_after(
         notify_of_unknown(history, "allowed", listed[located(known, listed) < 0])
     newest = None if calendar.get("start") is None else history.newest_call()
     request = Request.of(known, arms, retired, attempts, allowed, capacity, newest, **calendar)
-    pickup = request.calendar and pickup_by_attempt(history.ordered(), request.calendar)
-    return replace(request, contexts=contexts, spellings=users, pickup_by_attempt=pickup)
+    if request.calendar is not None:
+        pickup = pickup_by_attempt(history.ordered(), request.calendar)
+        request = replace(request, pickup_by_attempt=pickup)
+    return replace(request, contexts=contexts, spellings=users)
 
 
 def notify_of_unknown(history: CallHistory, source: str, unplanned: pd.Index) -> None:

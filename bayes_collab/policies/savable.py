@@ -12,7 +12,6 @@ from bayes_collab.policies.base import BasePolicy
 
 if TYPE_CHECKING:
     from bayes_collab.inference.posterior.queries import Posterior
-    from bayes_collab.storage.programme import Programme
 
 Record = dict[str, Any]  # JSON values
 Arrays = dict[str, np.ndarray]
@@ -34,7 +33,7 @@ class SavablePolicy(BasePolicy):
     """`kind` is the policy's name in the registry and in saved states."""
 
     kind: ClassVar[str]
-    programme: "Programme | None" = None  # the rest of the state that it was loaded or saved with
+    programme: Any = None  # the rest of the state that it was loaded or saved with, for storage
     _posterior: "Posterior | PackedPosterior | None" = None
 
     @property

@@ -148,11 +148,13 @@ def _current(folder: Folder, model: "OwnModel") -> State:
             record["seed"],
             record["rounds"],
             start and Snapshot(start, from_npz(files["checkpoint.npz"])),
-            *({name: files[name] for name in record[kind]} for kind in ("tables", "files")),
+            tables={name: files[name] for name in record["tables"]},
+            files={name: files[name] for name in record["files"]},
+            erased=history.do_not_call,
+            commit=commit.released(),
+            commit_ids={commit.id},
         )
         policy = _restored(history, snapshot, model)
-    programme.commit, programme.commit_ids = commit.released(), {commit.id}
-    programme.erased = history.do_not_call
     return State(history, policy, programme)
 
 

@@ -15,8 +15,6 @@ from bayes_collab.storage import pilot_columns
 from bayes_collab.storage.state import State
 from bayes_collab.workflow.job import Job
 
-Table = pd.DataFrame | pd.Index
-
 
 def roster_covariates(job: Job, history: CallHistory, user: str | None) -> pd.DataFrame | None:
     """The history's, after the roster's columns that are named, or else those of last time."""
@@ -43,7 +41,7 @@ def roster_covariates(job: Job, history: CallHistory, user: str | None) -> pd.Da
     return history.covariates_after(pd.DataFrame(found) if found else None, replacing=is_replaced)
 
 
-def is_same_table(ours: Table | None, theirs: Table | None) -> bool:
+def is_same_table(ours: pd.DataFrame | pd.Index | None, theirs: object) -> bool:
     return ours is theirs or (ours is not None and ours.equals(theirs))
 
 

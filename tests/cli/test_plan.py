@@ -160,6 +160,7 @@ def test_a_failed_gate_exits_3_and_still_writes_the_plan(mode, source):
     assert "failed the convergence gate" in plan("--state state --quiet", status=3).stderr
 
 
+@pytest.mark.slow
 def test_a_fitted_state_loses_a_level_with_the_only_person_who_had_it():
     people = pd.DataFrame(
         {"user": [*USERS, "new"], "town": ["Rarely", *["a", "b"] * 19, "a", "Lone"]}

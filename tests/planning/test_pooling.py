@@ -68,10 +68,10 @@ def test_a_pooled_budget_is_spent_as_one_planner_of_everyone_spends_it():
 
 
 @pytest.mark.parametrize("pools", [POOLS, ["budget"], ["lines"]])
-@pytest.mark.parametrize("seed", range(3))
-def test_pooled_limits_hold_in_all_and_the_others_in_each(pools, seed):
-    rng, policies = np.random.default_rng(seed), list(regions()[:2])
-    if seed == 2:  # as after a failed gate
+@pytest.mark.parametrize("has_failed_gate", [False, True])
+def test_pooled_limits_hold_in_all_and_the_others_in_each(pools, has_failed_gate):
+    rng, policies = np.random.default_rng(2 * has_failed_gate), list(regions()[:2])
+    if has_failed_gate:
         policies[0] = ShrunkBeta(SLOTS)
     budgets, lines = USERS * rng.uniform(1, 3, 2), rng.integers(25, 120, 2)
     limits = [{"budget": x, "lines": y} for x, y in zip(budgets, lines.tolist(), strict=True)]

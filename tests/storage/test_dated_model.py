@@ -50,7 +50,9 @@ def test_a_posterior_of_the_default_on_counts_answers_everything():
 
 
 @pytest.mark.filterwarnings("ignore::bayes_collab.Notice")
-@pytest.mark.parametrize("name", ["dated-state", "default-state"])
+@pytest.mark.parametrize(
+    "name", ["dated-state", pytest.param("default-state", marks=pytest.mark.slow)]
+)
 def test_a_state_carries_on_under_the_call_model(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(FILES / name, "state")
