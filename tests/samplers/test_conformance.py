@@ -288,8 +288,8 @@ def test_the_call_model_matches_brute_force(name, kind):
 @pytest.mark.parametrize("misfit", [0, 99], ids=["by Metropolis", "by the Hamiltonian move"])
 def test_gibbs_corrects_a_poor_normal_approximation(monkeypatch, misfit):
     def shifted(calls, prior):
-        found = laplace(calls, prior)
-        return found._replace(centre=found.centre + 0.7 * found.root[-1], misfit=misfit)
+        found = laplace(calls, prior)[0]
+        return found._replace(centre=found.centre + 0.7 * found.root[-1]), misfit
 
     monkeypatch.setattr(call_target, "laplace", shifted)
     assert errors_on_retries(longer(bc.Gibbs())) < 1

@@ -8,17 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Scalar
+from scipy.special import ndtri
 
 from bayes_collab.models.calls.target import CallTarget
 from bayes_collab.models.conditionals import Conditionals, Move
 from bayes_collab.models.sites import Position
 
-_BATCH, _TRIED, _LEAPS = 32, 2, 4  # proposals scored at once, and tried in a sweep
-_TOLERABLE_MISFIT, _RARELY = 1.5, 0.03
+_BATCH, _LEAPS = 30, 4
+# A few proposals are far wider, or a chain could not leave a tail that is heavier than the normal's.
+_WIDE_SHARE, _WIDTH = 0.02, 3.0
 
 
 class Tuning(NamedTuple):
-    """A ratio is the log of the posterior's density over the normal approximation's."""
+    """A ratio is the log of the posterior's density over the proposals'."""
 
     log_step: Float[Array, " 1"]
     proposals: Float[Array, "batch weights"]
@@ -29,11 +31,10 @@ class Tuning(NamedTuple):
 
 @dataclass(frozen=True)
 class CallConditionals(Conditionals[CallTarget]):
-    """Independence Metropolis from the normal approximation, and a Hamiltonian move in its metric.
+    """Independence Metropolis from the normal approximation.
 
     Proposals do not depend on the present point, so one pass over the calls scores a batch of them.
-    The move is made in every sweep where the approximation is poor. Elsewhere it is made now and
-    then, since only it can leave a tail that is heavier than the normal's.
+    Where the approximation is poor, a Hamiltonian move in its metric follows.
     """
 
     def init(self, target: CallTarget, position: Position) -> Tuning:
@@ -57,34 +58,34 @@ class CallConditionals(Conditionals[CallTarget]):
 
         def ratio(point: Array) -> Scalar:
             gap = point - normal.centre
-            return log_density(point) + gap @ normal.precision @ gap / 2
+            square = gap @ normal.precision @ gap
+            wide = np.log(_WIDE_SHARE / (1 - _WIDE_SHARE)) - len(point) * np.log(_WIDTH)
+            return log_density(point) - jnp.logaddexp(-square / 2, wide - square / 2 / _WIDTH**2)
 
         def refilled() -> Tuning:
-            noise = jax.random.normal(keys[0], (_BATCH * len(point),)).reshape(_BATCH, -1)
-            proposals = normal.centre + noise @ normal.root
+            noise = jax.random.normal(keys[0], (_BATCH, len(point) + 1))
+            width = jnp.where(noise[:, :1] < float(ndtri(_WIDE_SHARE)), _WIDTH, 1)
+            proposals = normal.centre + width * noise[:, 1:] @ normal.root
             ratios = jax.vmap(ratio)(jnp.concatenate([point[None], proposals]))
             return Tuning(tuning.log_step, proposals, ratios[1:], jnp.int32(0), ratios[0])
 
-        tuning = jax.lax.cond(tuning.used + _TRIED > _BATCH, refilled, lambda: tuning)
-        luck, present = jax.random.uniform(keys[1], (_TRIED + 1,)), tuning.ratio
-        for tried in range(_TRIED):
-            proposal, proposed = (x[tuning.used + tried] for x in (tuning.proposals, tuning.ratios))
-            is_taken = luck[tried] < jnp.exp(proposed - present)
-            point, present = (
-                jnp.where(is_taken, proposal, point),
-                jnp.where(is_taken, proposed, present),
-            )
-        tuning = tuning._replace(used=tuning.used + _TRIED, ratio=present)
+        tuning = jax.lax.cond(tuning.used == _BATCH, refilled, lambda: tuning)
+        proposal, proposed = tuning.proposals[tuning.used], tuning.ratios[tuning.used]
+        is_taken = jax.random.uniform(keys[1]) < jnp.exp(proposed - tuning.ratio)
+        point, present = (
+            jnp.where(is_taken, proposal, point),
+            jnp.where(is_taken, proposed, tuning.ratio),
+        )
 
         def value_and_grad(column: Array) -> tuple[Array, Array]:
             value, gradient = jax.value_and_grad(log_density)(column[:, 0])
             return value[None], gradient[:, None]
 
-        def moved() -> tuple[Array, Tuning]:
-            start, root = point[:, None], normal.root[None]
-            end, log_step = move(keys[2], start, value_and_grad, tuning.log_step, _LEAPS, root)
-            return end[:, 0], tuning._replace(log_step=log_step, ratio=ratio(end[:, 0]))
-
-        is_due = (normal.misfit > _TOLERABLE_MISFIT) | (luck[-1] < _RARELY)
-        point, tuning = jax.lax.cond(is_due, moved, lambda: (point, tuning))
+        log_step = tuning.log_step
+        if target.is_far_from_normal:
+            end, log_step = move(
+                keys[2], point[:, None], value_and_grad, log_step, _LEAPS, normal.root[None]
+            )
+            point, present = end[:, 0], ratio(end[:, 0])
+        tuning = tuning._replace(log_step=log_step, used=tuning.used + 1, ratio=present)
         return Position(unravel(point), {}), tuning

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, PyTree, Scalar
+from jaxtyping import Float, PyTree
 from scipy.linalg import solve_triangular
 
 from bayes_collab.models.calls.design import Calls
@@ -18,11 +18,10 @@ class Laplace(NamedTuple):
     centre: Float[PyTree, " weights"]
     precision: Float[PyTree, "weights weights"]
     root: Float[PyTree, "weights weights"]  # R'R is the covariance
-    misfit: Scalar  # the variance of the log of the posterior's density over this one's
 
 
-def laplace(calls: Calls, prior: Normal) -> Laplace:
-    """By Newton's method, halving any step that overshoots."""
+def laplace(calls: Calls, prior: Normal) -> tuple[Laplace, float]:
+    """By Newton's method. Also its misfit: the variance of the log of the densities' ratio."""
     x, y = (part if calls.is_seen.all() else part[..., calls.is_seen] for part in calls[:2])
     chunks = [slice(start, start + _CHUNK) for start in range(0, len(y), _CHUNK)]
     prior_precision = np.linalg.inv(prior.covariance)
@@ -52,4 +51,4 @@ def laplace(calls: Calls, prior: Normal) -> Laplace:
     centre = mode - root.T @ root @ (x @ (leverage * variance * (1 - 2 * chance))) / 2
     noise = np.random.default_rng(0).standard_normal((_TRIALS, len(mode)))
     ratios = log_density(centre + noise @ root) + (noise**2).sum(axis=1) / 2
-    return Laplace(centre, precision, root, ratios.var())
+    return Laplace(centre, precision, root), ratios.var()

@@ -18,19 +18,22 @@ from bayes_collab.models.calls.prior import Normal
 from bayes_collab.models.calls.weights import ANSWER, ENGAGEMENT
 from bayes_collab.models.draws import GeneratedQuantities
 from bayes_collab.models.sites import Position, Sites
-from bayes_collab.models.target import Block, Target, take_block
+from bayes_collab.models.target import Block, Target
 from bayes_collab.models.tracing import NumPyroModel, Trace, trace_at
 
 _FEWEST_CALLS = 2048  # that are compiled for
+_TOLERABLE_MISFIT = 0.5
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class CallTarget(Target[NumPyroModel]):
-    """One block holds all the calls."""
+    """It has calls in place of blocks of users."""
 
+    calls: dict[str, Calls] = field(kw_only=True)
     normal: Laplace = field(kw_only=True)  # over the flattened sites
     first_calls: dict[str, Float[Array, "weights arms cells"]] = field(kw_only=True)
+    is_far_from_normal: bool = field(kw_only=True, metadata={"static": True})
 
     has_one_mode, draws_theta = True, False
 
@@ -44,26 +47,31 @@ class CallTarget(Target[NumPyroModel]):
         cell_arms: np.ndarray,
     ) -> Self:
         """`first_calls` are those of the users whose cells the gate monitors."""
-        centres, precisions, roots, misfits = zip(
-            *(laplace(calls[site], priors[site]) for site in sorted(calls)), strict=True
-        )
-        parts = np.concatenate(centres), block_diag(*precisions), block_diag(*roots), sum(misfits)
+        normals, misfits = zip(*(laplace(calls[x], priors[x]) for x in sorted(calls)), strict=True)
+        centres, precisions, roots = zip(*normals, strict=True)
+        parts = np.concatenate(centres), block_diag(*precisions), block_diag(*roots)
         normal = Laplace._make(np.asarray(part, np.float32) for part in parts)
 
         def padded(values: np.ndarray) -> np.ndarray:
             layout = Layout.of(max(_FEWEST_CALLS, values.shape[-1]))
             spare = layout.blocks * layout.size - values.shape[-1]
-            return np.pad(values[None], [(0, 0)] * values.ndim + [(0, spare)])
+            return np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, spare)])
 
-        inputs, one = jax.tree.map(padded, {"calls": calls}), np.ones((1, 1), bool)
-        rest = {"normal": normal, "first_calls": first_calls}
-        return cls._of_blocks(model, inputs, one, np.zeros((1, 0)), cell_arms, **rest)
+        fields = {
+            "calls": jax.tree.map(padded, calls),
+            "normal": normal,
+            "first_calls": first_calls,
+        }
+        fields["is_far_from_normal"] = bool(sum(misfits) > _TOLERABLE_MISFIT)
+        return cls._of_blocks(
+            model, {}, np.ones((1, 1), bool), np.zeros((1, 0)), cell_arms, **fields
+        )
 
     def log_users(self, shared: Sites, local: Sites, block: Block) -> Scalar:
-        return trace_at(self.model, block.inputs, shared).log_observed()
+        return self.log_likelihood(shared)
 
     def log_likelihood(self, shared: Sites) -> Scalar:
-        return self.log_users(shared, {}, take_block(self.local.data, 0))
+        return trace_at(self.model, {"calls": self.calls}, shared).log_observed()
 
     def curvature(self, position: Position) -> Array:
         return self.normal.precision

@@ -252,3 +252,10 @@ def test_its_prior_is_elicited_from_statements_or_an_earlier_log():
     assert isinstance(learnt.model, bc.DefaultModel)
     # Totals would give the rate of all attempts, which is far lower.
     assert learnt.implied["mean"].iloc[-1] > 1.3 * log["reward"].mean()
+
+
+def test_chains_that_start_far_out_in_a_tail_come_back():
+    log, _, post = fitted()
+    far = bc.fit(log, init={"answer": 1.0, "unreachable": -1.0})
+    assert far.verdict.passed
+    assert abs(far.mean() - post.mean()).max(axis=None) < 0.03
