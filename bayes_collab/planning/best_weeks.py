@@ -28,8 +28,8 @@ from bayes_collab.planning.day_sets import DaySets
 # call a propensity, and lets a price move part of a crowd of similar users.
 TEMPERATURE = 0.004
 _SWEEPS = 2
-_HARD_CALLS, _HARD_WORTH = 3, 3.0  # the worth added for someone sure to miss so many random calls
-_OVERDUE_WEEKS, _OVERDUE_WORTH = 5, 1.5
+_HARD_CALLS, _HARD_WORTH = 3, 8.0  # the worth added for someone sure to miss so many random calls
+_OVERDUE_WEEKS, _OVERDUE_WORTH = 5, 3.0
 
 PerUser = Float[np.ndarray, " users"]
 PerSet = Float[np.ndarray, "sets users"]

@@ -1,7 +1,7 @@
 """A person's own uncertainty, which is not in the weights.
 
 It follows from how far one more call would move the forecast. If a call in arm j is answered with
-chance p, and the chance in arm k is then p1 after an answer and p0 after a miss, the person's two
+chance p, and the chance in arm k a few days on is p1 after an answer and p0 after a miss, the person's two
 rates have the covariance p (1 - p) (p1 - p0).
 """
 
@@ -11,11 +11,11 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import ndtr, ndtri
 
-from bayes_collab.models.calls.design import first_chances, first_terms, next_round
+from bayes_collab.models.calls.design import first_chances, first_terms
 from bayes_collab.models.calls.people import People
 from bayes_collab.models.calls.summary import F32, Result
 from bayes_collab.models.calls.terms import Weights
-from bayes_collab.models.calls.timing import Timing
+from bayes_collab.models.calls.timing import ROUND_BREAK, Timing
 from bayes_collab.models.calls.weights import ANSWER, ENGAGEMENT, UNREACHABLE, Regressions
 from bayes_collab.models.rates import Belief, PerCell, PerDraw
 
@@ -42,7 +42,8 @@ def own_correlations(
     def after(site: str, result: Result) -> Float[np.ndarray, "asked called users"]:
         called = later.take(np.tile(np.arange(users), shape.arms))
         called.call(np.repeat(np.arange(shape.arms), users), result)
-        terms = first_terms(next_round(called, timing), shape, timing)
+        called.wait(called.minute + min(timing.period, ROUND_BREAK))
+        terms = first_terms(called, shape, timing)
         return first_chances(terms, weights[site]).reshape(shape.arms, shape.arms, users)
 
     found = {}

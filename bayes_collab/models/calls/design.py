@@ -56,8 +56,10 @@ def each_turn(
 
 def next_round(people: People, timing: Timing) -> People:
     """A copy, as the first call of their next round is about to be made."""
-    later, gap = people.take(np.arange(len(people.minute))), np.array([timing.usual_gap])
-    later.wait_for(gap, (gap / DAY).round().clip(1))
+    later = people.take(np.arange(len(people.minute)))
+    rounds = 1 + (people.minute // DAY - people.opened // DAY) * DAY // timing.period
+    later.opened[:] += rounds * timing.period
+    later.wait(later.opened)
     return later
 
 

@@ -13,7 +13,7 @@ from bayes_collab.data.observations import Observations
 from bayes_collab.data.ordered import DAY, OrderedCalls, Outcome, is_answer
 from bayes_collab.models.calls.summary import F32, Record, Result, Today, Usual
 from bayes_collab.models.calls.terms import Terms
-from bayes_collab.models.calls.timing import Timing, timed_calls, weekday_of
+from bayes_collab.models.calls.timing import Timing, opens_round, timed_calls, weekday_of
 from bayes_collab.models.calls.weights import Regressions
 
 MOST_LEVELS = 256  # of all the categories together. Rarer ones share the average
@@ -30,6 +30,7 @@ class People:
     today: Today
     usual: Usual  # as of the morning of the last call
     minute: Int[np.ndarray, " users"]  # of the last call
+    opened: Int[np.ndarray, " users"]  # the minute at which their last round began
     covariates: Float[np.ndarray, "terms users"]
     morning: Record | None = None  # kept only by those who ask for `terms`
 
@@ -53,16 +54,18 @@ class People:
     @classmethod
     def of(cls, record: Record, covariates: np.ndarray) -> Self:
         users = covariates.shape[1]
-        return cls(
-            record, Today.of_strangers(users), record.usual, np.zeros(users, int), covariates
-        )
+        minute, opened = np.zeros((2, users), int)
+        return cls(record, Today.of_strangers(users), record.usual, minute, opened, covariates)
 
     @classmethod
     def after(cls, own: Observations, timing: Timing) -> Self:
         """At the end of their calls."""
         calls = timed_calls(own, timing)
         order = longest_first(calls)
-        people = cls.before(own, calls).take(order)
+        people = cls.before(own, calls)
+        opens = opens_round(calls)
+        np.maximum.at(people.opened, calls.rows[opens], calls.minute[opens].astype(int))
+        people = people.take(order)
         for _ in people.walk(calls, order):
             pass
         return people.take(np.argsort(order))
@@ -76,7 +79,7 @@ class People:
 
         parts = (self.record, self.today, self.usual, self.morning)
         record, today, usual, morning = (x and type(x)(*map(taken, x)) for x in parts)
-        own = taken(self.minute), taken(self.covariates)
+        own = taken(self.minute), taken(self.opened), taken(self.covariates)
         return type(self)(record, today, usual, *own, morning)  # type: ignore[arg-type]
 
     def put(self, rows: Rows, other: "People") -> None:
@@ -101,11 +104,7 @@ class People:
             people.call(calls.arm[places], Result.of(calls.outcome[places]))
 
     def wait(self, minute: Int[np.ndarray, " users"]) -> None:
-        days = minute // DAY - self.minute // DAY
-        self.wait_for((minute - self.minute).clip(0), days.clip(0))
-
-    def wait_for(self, minutes: np.ndarray, days: np.ndarray) -> None:
-        """`days` are the midnights that pass."""
+        minutes, days = (minute - self.minute).clip(0), (minute // DAY - self.minute // DAY).clip(0)
         self.record.fade(days.astype(F32))
         is_new_day = days > 0
         for kept, now in zip(self.usual, self.record.usual, strict=True):

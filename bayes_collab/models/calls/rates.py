@@ -1,7 +1,7 @@
 """Users' rates under the call model.
 
 A user's theta is the chance that the first call of their next round is answered, if that round
-comes after the log's usual gap.
+begins the log's usual period after their last.
 """
 
 from collections.abc import Iterator, Mapping
@@ -259,7 +259,7 @@ class CallRates(Rates):
 
     def _start(self, own: Observations, minute: int) -> CallProspects:
         people = People.after(own, self.timing)
-        people.minute[people.minute > minute + DAY] = minute - self.timing.usual_gap  # a stray date
+        people.minute[people.minute > minute + DAY] = minute - self.timing.period  # a stray date
         too_long = (minute - self.timing.longest_gap - people.minute).clip(0)
         people.minute[:] += -(-too_long // DAY) * DAY
         return CallProspects.of(people, self._mean, self.shape.slots)
@@ -278,8 +278,9 @@ class CallRates(Rates):
 
     def _fall(self, people: People, failed: Failures) -> PerCell:
         """In the log odds of a call, once these calls have been missed."""
-        day = np.array([[self.timing.end // DAY * DAY + WEEK]])
-        people = replace(people, minute=np.full(len(failed), day.item() - self.timing.usual_gap))
+        day = np.array([[self.timing.end + WEEK]])
+        gap = next_round(people, self.timing).minute - people.minute
+        people = replace(people, minute=day.item() - gap)
         state, arms = (
             CallProspects.of(people, self._mean, self.shape.slots),
             np.arange(failed.shape[1]),

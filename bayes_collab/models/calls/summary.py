@@ -136,9 +136,8 @@ class Today(NamedTuple):
     ) -> Self:
         """As things stand so many minutes after the last call."""
         kept = np.exp(-gap / TODAY_SPANS[_leading(gap)]) * is_same_day
-        moved = self._replace(
-            gap=gap, counts=self.counts * kept[:, None], signs=self.signs * is_same_day
-        )
+        counts, signs = self.counts * kept[:, None], self.signs * is_same_day
+        moved = self._replace(gap=gap, counts=counts, signs=signs)
         return moved._replace(on=self.on + moved.redrawn * (usual.on - self.on))
 
     def after(self, result: Result, usual: Usual) -> Self:

@@ -129,7 +129,7 @@ def call_terms(today: Today, morning: Morning, arm: np.ndarray, slots: Slots) ->
     # Each ramp lifts all shorter gaps, so their weights are a random walk along the gap.
     ramps = ((knots[1:] - log_gap) / np.diff(knots, axis=0)).clip(0, 1)
     answers, misses = np.log1p(2 * today.counts).swapaxes(0, 1)
-    signs = today.signs
+    signs, curve = today.signs, bases(slots)[0].take(arm[None], axis=1)
     pattern = np.concatenate([signs, signs[:1] * signs[1:]])
     on = _inside(today.on)
     log_on = np.log(on * (1 / _TYPICAL))
@@ -141,7 +141,7 @@ def call_terms(today: Today, morning: Morning, arm: np.ndarray, slots: Slots) ->
         "today": Term(answers - misses),
         "calls today": Term(answers + misses),
         "last two": Term(pattern),
-        "last two x slot": Term(bases(slots)[0].take(arm[None], axis=1), signs),
+        "last two x slot": Term(curve, signs),
         "last two x rate": Term(pattern, stacked(logit(morning.rate), morning.level[0])[:, None]),
         "turn": Term(today.turn * morning.by_turn[:, None]),
         "run of misses": Term(np.log1p(today.run)[None]),

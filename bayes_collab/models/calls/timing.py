@@ -22,8 +22,8 @@ class Timing(NamedTuple):
 
     start: int  # of the first dated day
     end: int  # of the last day that is not a stray
-    usual_gap: int  # before the first call of a round
-    longest_gap: int  # a forecast takes any longer one to be this long
+    period: int  # from the start of one round to the next, in whole days
+    longest_gap: int  # between calls: a forecast takes any longer one to be this long
     has_statuses: bool  # whether any miss is logged as unreachable, or there are no calls yet
     weekdays: tuple[float, ...]  # the shares of rounds that start on each, from Monday
 
@@ -36,14 +36,16 @@ class Timing(NamedTuple):
         minute = clocked(calls, start).minute
         opens = opens_round(replace(calls, minute=minute))
         gaps = np.diff(minute, prepend=0)[opens & ~calls.is_first]
-        usual, longest = np.quantile(gaps, [0.5, _LONG_GAP]) if len(gaps) else (WEEK, WEEK)
+        periods = np.diff(minute[opens] // DAY, prepend=0)[~calls.is_first[opens]]
+        period = DAY * round(np.median(periods)) if len(gaps) else WEEK
+        longest = np.quantile(gaps, _LONG_GAP) if len(gaps) else WEEK
         weekdays = weekday_of(minute[opens]).mean(axis=1) if len(calls) else np.zeros(7)
         has_statuses = not len(calls) or bool((calls.outcome == Outcome.UNREACHABLE).any())
         days = dict(zip(*np.unique(np.floor_divide(dated, DAY), return_counts=True), strict=True))
         ends = (
             start,
             DAY * int((last_sound_day(days) or 0) + 1),
-            int(usual),
+            period,
             max(WEEK, int(longest)),
         )
         return cls(*ends, has_statuses, tuple(weekdays.tolist()))
