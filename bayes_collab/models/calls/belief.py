@@ -1,8 +1,8 @@
 """A person's own uncertainty, which is not in the weights.
 
 It follows from how far one more call would move the forecast. If a call in arm j is answered with
-chance p, and the chance in arm k a few days on is p1 after an answer and p0 after a miss, the person's two
-rates have the covariance p (1 - p) (p1 - p0).
+chance p, and the chance in arm k a few days on is p1 after an answer and p0 after a miss, the
+person's two rates have the covariance p (1 - p) (p1 - p0).
 """
 
 from collections.abc import Mapping

@@ -15,7 +15,7 @@ from bayes_collab.models.conditionals import Conditionals, Move
 from bayes_collab.models.sites import Position
 
 _BATCH, _LEAPS = 30, 4
-# A few proposals are far wider, or a chain could not leave a tail that is heavier than the normal's.
+# A few proposals are far wider, or a chain could not leave a tail heavier than the normal's.
 _WIDE_SHARE, _WIDTH = 0.02, 3.0
 
 
