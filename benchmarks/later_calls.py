@@ -1,6 +1,6 @@
 """Predicting a real log's later days from its earlier ones, call by call.
 
-    python -m benchmarks.later_calls FOLDER [--logs covidaffect openplay] [--short-chain]
+    python -m benchmarks.later_calls FOLDER [--logs covidaffect openplay]
 
 FOLDER holds covidaffect_log.csv and openplay_log.csv. Models are fitted on the first 70% of the
 calls, and predict each later one from the calls before it. Open Play has no dates, so its numbered
@@ -33,19 +33,16 @@ def read(folder: Path, name: str) -> pd.DataFrame:
 
 def histories(log: pd.DataFrame) -> np.ndarray:
     """What is known of each call's person just before it."""
-    columns = [log["arm"], log.groupby("user")["time"].diff() / pd.Timedelta("1h")]
+    own = log.groupby("user")
+    answers = own["reward"].cumsum() - log["reward"]
+    columns = [log["arm"], log["time"].dt.day_of_week, log.groupby(["user", answers]).cumcount()]
+    columns += [own["time"].diff(back) / pd.Timedelta("1h") for back in (1, 2)]
     for keys in (["user"], ["user", "arm"]):
         rewards = log.groupby(keys)["reward"]
         calls, last = rewards.cumcount(), rewards.shift()
-        columns += [
-            calls,
-            (rewards.cumsum() - log["reward"] + 1) / (calls + 2),
-            last,
-            rewards.shift(2),
-        ]
-        columns.append(
-            last.groupby([log[key] for key in keys]).transform(lambda x: x.ewm(5).mean())
-        )
+        rate = (rewards.cumsum() - log["reward"] + 1) / (calls + 2)
+        lately = last.groupby([log[key] for key in keys]).transform(lambda x: x.ewm(5).mean())
+        columns += [calls, rate, last, rewards.shift(2), lately]
     return np.column_stack(columns)
 
 
@@ -53,19 +50,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--logs", nargs="+", default=["covidaffect", "openplay"])
-    parser.add_argument("--short-chain", action="store_true", help="one chain, and no gate")
     args = parser.parse_args()
-    sampler = bc.Gibbs(chains=1, warmup=100, draws=32) if args.short_chain else None
     warnings.simplefilter("ignore", bc.ConvergenceWarning)  # the table has the verdicts
     for name in args.logs:
         log = read(args.folder, name)
         is_earlier = log["time"] < log["time"].quantile(_FITTED_SHARE).floor("D")
         earlier, later, features = log[is_earlier], log[~is_earlier], histories(log)
-        boosted = trees(0).fit(features[is_earlier], earlier["reward"])
+        boosted = (
+            trees(0).set_params(learning_rate=0.06).fit(features[is_earlier], earlier["reward"])
+        )
         chances = {"boosted trees": boosted.predict_proba(features[~is_earlier])[:, 1]}
-        for model in (bc.HierarchicalMixture(), bc.DatedMixture()):
-            posterior = bc.fit(earlier, model=model, sampler=sampler)
-            gate = "unchecked" if args.short_chain else f"passed={posterior.verdict.passed}"
+        for model in (bc.HierarchicalMixture(), bc.CallRegression()):
+            posterior = bc.fit(earlier, model=model)
+            gate = f"passed={posterior.verdict.passed}"
             chances[f"{model.description}, {gate}"] = posterior.predict(later).to_numpy()
         print(f"{name}: log loss on {len(later):,} calls, after {len(earlier):,}")
         for method, chance in chances.items():

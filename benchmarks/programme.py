@@ -1,7 +1,7 @@
 """Delivery, calls, calibration and limits in the simulated weekly programme.
 
     python -m benchmarks.programme RUNS                      # everything, gated, on ten seeds
-    python -m benchmarks.programme RUNS --short-chain --seeds 10 --budgets 2.5 --worlds programme
+    python -m benchmarks.programme RUNS --seeds 50 --budgets 2.5 --worlds programme
     python -m benchmarks.programme RUNS --seeds --plot delivery.png      # only report
 
 Each finished run is kept in the folder RUNS, and is not made again. The tables cover every run
@@ -18,20 +18,29 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 import bayes_collab as bc
+from bayes_collab.cli.fit_options import use_compilation_cache
 from bayes_collab.evaluation.programme.callers import RIVALS, CallerFactory, Limits, PolicyCaller
 from bayes_collab.evaluation.programme.scoring import HEADLINES, run_programme
 from bayes_collab.evaluation.programme.world import WORLDS
 from bayes_collab.io.atomic import replacing
-from benchmarks.common import NoGate
 
 _SETTING = ["world", "budget", "lines"]
 _CALIBRATED_FROM = 5  # the week
 
 
-def short_chain(arms: list[str], seed: int) -> bc.ThompsonSampling:
-    """One unchecked chain that goes on from week to week, at about a hundredth of the cost."""
-    sampler, gate = bc.Gibbs(chains=1, warmup=30, draws=4), NoGate(extensions=0)
-    return bc.ThompsonSampling(arms, sampler=sampler, gate=gate, max_users=1024, seed=seed)
+class WithCovariates(PolicyCaller):
+    """It is told each person's district and kind of phone, as the boosted trees are."""
+
+    def call(self) -> pd.DataFrame:
+        self.policy.covariates = (
+            self.world.people
+            if self.policy.covariates is None
+            else self.world.people.combine_first(self.policy.covariates)
+        )
+        return super().call()
+
+
+OURS = {"thompson": PolicyCaller, "covariates": WithCovariates}
 
 
 def caller(name: str) -> CallerFactory:
@@ -39,13 +48,13 @@ def caller(name: str) -> CallerFactory:
         from benchmarks.boosted_trees import BoostedTrees
 
         return BoostedTrees
-    if name == "thompson":
-        return partial(PolicyCaller, make=lambda arms, seed: bc.ThompsonSampling(arms, seed=seed))
-    return partial(PolicyCaller, make=short_chain) if name == "short-chain" else RIVALS[name]
+    if name in OURS:
+        return partial(OURS[name], make=lambda arms, seed: bc.ThompsonSampling(arms, seed=seed))
+    return RIVALS[name]
 
 
 def run_missing(args: argparse.Namespace) -> None:
-    names = [*args.rivals, "short-chain" if args.short_chain else "thompson"]
+    names = [*args.rivals, args.ours]
     for seed, world, budget, lines in product(args.seeds, args.worlds, args.budgets, args.lines):
         if world != "programme" and (lines or budget not in (0, 2.5)):
             continue
@@ -58,8 +67,6 @@ def run_missing(args: argparse.Namespace) -> None:
             weeks = run_programme(
                 caller(name), WORLDS[world], seed, limits=limits, weeks=args.weeks, users=1000
             )
-            if name == "short-chain":
-                del weeks["gate_passed"]
             with replacing(path) as file:
                 weeks.assign(**keys).to_csv(file)
 
@@ -70,7 +77,7 @@ def report(weeks: pd.DataFrame) -> None:
     by_policy = runs.groupby([*_SETTING, "policy"])
     print("Means. A budget or lines of 0 is none.")
     print(by_policy.mean().assign(seeds=by_policy.size()).round(3).to_string(na_rep=""))
-    for ours in sorted({"thompson", "short-chain"} & set(weeks["policy"])):
+    for ours in sorted(set(OURS) & set(weeks["policy"])):
         lead = runs.xs(ours, level="policy")[HEADLINES] - runs.drop(ours, level="policy")[HEADLINES]
         lead = lead.dropna().groupby([*_SETTING, "policy"])
         print(f"\nThe lead of {ours} on the same seeds, with standard errors.")
@@ -99,7 +106,7 @@ def _errors(weeks: pd.DataFrame) -> dict[str, float]:
 
 def curves(weeks: pd.DataFrame, ours: str) -> dict[str, pd.DataFrame]:
     """Each policy's means by budget, on the seeds that every policy has at every budget."""
-    is_other = weeks["policy"].isin({"thompson", "short-chain"} - {ours})
+    is_other = weeks["policy"].isin(set(OURS) - {ours})
     weeks = weeks[(weeks["world"] == "programme") & (weeks["lines"] == 0) & ~is_other]
     runs = weeks.groupby(["seed", "policy", "budget"])[HEADLINES].mean()
     sizes = runs.groupby("seed").size()
@@ -136,20 +143,21 @@ def plot(by_policy: dict[str, pd.DataFrame], ours: str, path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("runs", type=Path)
-    parser.add_argument("--seeds", type=int, nargs="*", default=range(10, 20))
+    parser.add_argument("--seeds", type=int, nargs="*", default=range(50, 60))
     parser.add_argument("--worlds", nargs="+", choices=WORLDS, default=list(WORLDS))
     parser.add_argument("--budgets", type=float, nargs="+", default=[1.5, 2.0, 2.5, 3.0, 0.0])
     parser.add_argument("--lines", type=int, nargs="+", default=[0, 130])
     parser.add_argument("--rivals", nargs="*", default=[*RIVALS, "boosted"])
     parser.add_argument("--weeks", type=int, default=30, help="use a new RUNS for each length")
-    parser.add_argument("--short-chain", action="store_true")
+    parser.add_argument("--ours", choices=OURS, default="thompson")
     parser.add_argument("--plot", type=Path)
     args = parser.parse_args()
+    use_compilation_cache()
     args.runs.mkdir(parents=True, exist_ok=True)
     run_missing(args)
     weeks = pd.concat(map(pd.read_csv, sorted(args.runs.glob("*.csv"))))
     report(weeks)
-    ours = "short-chain" if args.short_chain else "thompson"
+    ours = args.ours
     if ours in (by_policy := curves(weeks, ours)):
         report_savings(by_policy, ours)
     if args.plot:

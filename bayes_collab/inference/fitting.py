@@ -72,7 +72,7 @@ def fit(
             beside pick-up.
         max_users: By default everyone informs the shared sites, through an approximation once
             there are several thousand users. CallRegression takes whole users at random beyond
-            about 200,000 calls. A number fits them exactly, on a random sample of at
+            about 260,000 calls. A number fits them exactly, on a random sample of at
             most so many users. The verdict states either approximation.
         init: Starting values by site, on their natural scales: one dict for all the chains, or a
             list with one for each. A site that is left out starts at random.

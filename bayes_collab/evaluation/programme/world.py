@@ -15,7 +15,7 @@ from jaxtyping import Float, Int
 from scipy.signal import lfilter
 from scipy.special import ndtr
 
-from bayes_collab.errors import InputError, require_number, require_one_of
+from bayes_collab.errors import InputError, require_number, require_one_of, require_whole
 
 SLOTS = [f"{hour:02d}h00-{hour + 2:02d}h00" for hour in range(8, 22, 2)]
 SCHEDULE = (3, 2, 2, 2)  # attempts on Monday, Tuesday, Wednesday and Thursday
@@ -43,6 +43,7 @@ class Programme:
         fading: The share by which everyone's chance of answering falls each week.
         routine_change: The weekly chance that a person takes up a new routine.
         turnover: The weekly chance that a newcomer takes a person's place.
+        shift_week: After so many weeks, every routine moves by three slots. At 0 none does.
 
     Example:
         >>> Programme(spell_days=2, statuses=False).spells
@@ -58,12 +59,15 @@ class Programme:
     fading: float = 0.005
     routine_change: float = 0.015
     turnover: float = 0.02
+    shift_week: int = 0
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             if name in ("spells", "statuses"):
                 if not isinstance(value, bool):
                     raise InputError(f"{name} must be true or false, not {value!r}")
+            elif name == "shift_week":
+                require_whole(name, value, 0)
             else:
                 require_number(name, value, *((1,) if name == "spell_days" else (0, 1)))
 
@@ -85,6 +89,7 @@ WORLDS = {
     "flat-slots": Programme(slot_effect=0.0),
     "no-statuses": Programme(statuses=False),
     "short-spells": Programme(spell_days=2.0),
+    "shifting-slots": Programme(shift_week=15),
 }
 
 
@@ -176,6 +181,10 @@ class World:
 
     def _age(self) -> None:
         self.week += 1
+        if self.week == self.programme.shift_week:
+            self._routines, self._profile = (
+                np.roll(x, 3, axis=1) for x in (self._routines, self._profile)
+            )
         self._reach *= 1 - self.programme.fading
         self._pick_routines(self._some(self.programme.routine_change))
         self._enrol(self._some(self.programme.turnover))

@@ -86,7 +86,7 @@ class CallRegression(Model):
     regressions: Regressions | None = field(default=None, init=False, repr=False)
 
     sums_out_users = reads_order = has_archetypes = True
-    most_calls = 196_608
+    most_calls = 262_144
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,8 +1,9 @@
 """The call model's answers to a planner.
 
 A planner does not know whether a miss will ring out or be unreachable, and the two say very
-different things of the phone. So `Today` is kept for each kind of last miss, with its share. The
-record, which moves slowly, takes in their average.
+different things of the phone. So `Today` is kept for each kind of the last two misses, with its
+share, or of the last one alone while many options are weighed. The record, which moves slowly,
+takes in their average.
 """
 
 from collections.abc import Mapping
@@ -29,8 +30,7 @@ from bayes_collab.models.calls.timing import weekday_of
 from bayes_collab.models.calls.weights import ANSWER, UNREACHABLE
 from bayes_collab.models.prospects import Chances, PerCall
 
-_TOLD_MISSES = Result.of(np.array([Outcome.RANG_OUT, Outcome.UNREACHABLE])[:, None, None])
-_UNTOLD_MISS = Result.of(np.array([Outcome.MISSED])[:, None, None])
+_TOLD_MISSES = Outcome.RANG_OUT, Outcome.UNREACHABLE
 
 
 class Day(NamedTuple):
@@ -81,23 +81,31 @@ class CallProspects:
         before, (answered, *told) = own.by_kind(arm, minute, *sites)
         kinds = np.stack([1 - told[0], told[0]]) if told else np.ones((1, 1, 1, 1), F32)
         paths = kinds * (own.shares * (1 - answered)) + F32(1e-20)  # new kinds x old kinds
-        shares = paths.sum(axis=1)
-        merged = before._replace(on=(paths * before.on[:, None]).sum(axis=2) / shares)
+        is_single = own.record is not None and paths.shape[2] == 1
+        kept = min(2, paths.shape[1]) if is_single else 1  # of the old kinds, the last miss's
+        merging = (len(paths) * kept, -1, *paths.shape[2:])
+        shares = paths.reshape(merging).sum(axis=1)
+        on = (paths * before.on[:, None]).reshape(len(before.on), *merging).sum(axis=2) / shares
         shares /= shares.sum(axis=0)
-        after = merged.after(_TOLD_MISSES if told else _UNTOLD_MISS, own.day.usual)
+        outcomes = np.repeat(_TOLD_MISSES if told else [Outcome.MISSED], kept)
+        after = before._replace(on=on).after(Result.of(outcomes[:, None, None]), own.day.usual)
         after = after._replace(
             signs=after.signs[:, :1], counts=after.counts[:, :, :1], run=after.run[:1]
         )
         record = None
-        if own.record is not None and shares.shape[1] == 1:
+        if own.record is not None and is_single:
             record, missed = own.record.copy(), is_call[0].astype(F32)
-            off = missed * shares[-1, 0] * bool(told)
+            off = missed * shares[outcomes == Outcome.UNREACHABLE, 0].sum(axis=0)
             result = Result(0 * missed, missed, 0 * missed, off, 0 * missed, 0 * missed)
             plain = Today._make(x[..., 0, 0, :] for x in before)
             record.add(arm[0], result, plain, (shares * after.on).sum(axis=1)[:, 0])
         if not is_call.all():
-            after = Today._make(np.where(is_call, *x) for x in zip(after, own.today, strict=True))
-            shares = np.where(is_call, shares, own.shares * len(own.shares) / len(shares))
+            split = len(shares) // len(own.shares)
+            idle = own.today._replace(
+                last=own.today.last.repeat(split, 1), on=own.today.on.repeat(split, 1)
+            )
+            after = Today._make(np.where(is_call, *x) for x in zip(after, idle, strict=True))
+            shares = np.where(is_call, shares, own.shares.repeat(split, 0) / split)
             minute = np.where(is_call, minute, own.minute)
         return replace(own, record=record, today=after, shares=shares, minute=minute)
 

@@ -11,7 +11,7 @@ from numpyro.infer import Predictive
 
 import bayes_collab as bc
 from bayes_collab.data.counts import Counts
-from bayes_collab.data.ordered import DAY
+from bayes_collab.data.ordered import DAY, Outcome
 from bayes_collab.elicitation import HardToReach, PickUp
 from bayes_collab.evaluation.programme.world import SLOTS
 from bayes_collab.inference import (
@@ -22,6 +22,8 @@ from bayes_collab.inference import (
     sample_prior,
     sequence_check,
 )
+from bayes_collab.models.calls.summary import Result
+from bayes_collab.models.calls.terms import expit, weighed
 from bayes_collab.models.rates import log_choose
 from tests.models.calls.logs import fitted, programme
 
@@ -51,7 +53,7 @@ def test_a_belief_has_the_moments_of_its_draws_and_falls_with_each_miss():
     assert post.sd(users=["stranger"]).mean(axis=None) > 1.2 * post.sd().mean(axis=None)
 
 
-def planned_calls(post, statuses):
+def planned_calls(post):
     """Missed calls on two days, and the planner's chance for each."""
     users, monday = post.fit.table.users[:20], pd.Timestamp(WEEK["start"])
     first = int(monday.timestamp()) // 60
@@ -60,7 +62,7 @@ def planned_calls(post, statuses):
         call = np.array([[arm]]), np.array([[first + minute]])
         time = monday + pd.Timedelta(minutes=minute)
         columns = {"user": users, "arm": SLOTS[arm], "time": time, "reward": 0}
-        rows.append(pd.DataFrame(columns | statuses | {"chance": state.chance(*call)[0]}))
+        rows.append(pd.DataFrame(columns | {"chance": state.chance(*call)[0]}))
         state = state.after_miss(*call)
     return pd.concat(rows, ignore_index=True)
 
@@ -76,23 +78,40 @@ def under_first_draw(post):
 
 def test_a_plans_chances_are_those_of_the_model_for_the_same_calls():
     post = under_first_draw(fitted(statuses=False)[2])
-    calls = planned_calls(post, {})
+    calls = planned_calls(post)
     np.testing.assert_allclose(post.predict(calls), calls["chance"], atol=1e-4)
 
 
-def test_a_planned_miss_averages_over_the_ways_that_it_could_be_logged():
-    post = under_first_draw(fitted()[2])
-    calls = planned_calls(post, {})
-    rang, off = (post.predict(calls.assign(unreachable=x))[20:40] for x in (0, 1))
-    first = calls[:20]
-    state = post.fit.rates.plan_start(
-        pd.Index(first["user"]), minute := int(first["time"][0].timestamp()) // 60
+def test_planned_misses_average_over_the_ways_that_they_could_be_logged():
+    """Against every sequence of statuses, each weighed by the model's chance of it."""
+    rates, monday = fitted()[2].fit.rates, int(pd.Timestamp(WEEK["start"]).timestamp()) // 60
+    users, shape = (
+        fitted()[1].people.index.intersection(rates.observations.users)[:100],
+        rates.shape,
     )
-    share = state.expected.unreachable(np.array([[1]]), np.array([[minute]]))[0] / (
-        1 - first["chance"].to_numpy()
-    )
-    np.testing.assert_allclose(calls["chance"][20:40], share * off + (1 - share) * rang, atol=1e-4)
-    assert (rang - off).mean() > 0.05
+    state = rates.plan_start(users, monday).expected
+    people, mass, unreached = rates.people(users).with_mornings(), np.ones(100), np.ones(100)
+    for arm, minute in (
+        (1, 620),
+        (3, 860),
+        (5, 1100),
+        (2, DAY + 730),
+        (6, DAY + 1210),
+        (1, 2 * DAY + 650),
+    ):
+        people.wait(np.full(len(mass), monday + minute))
+        terms = people.terms(np.full(len(mass), arm), shape, rates.timing)
+        answered, off = (expit(weighed(terms, state.weights[x])).ravel() for x in shape.sites)
+        call = np.array([[arm]]), np.array([[monday + minute]])
+        planned = state.chance(*call)[0]
+        exact = (mass * answered).reshape(-1, 100).sum(axis=0) / mass.reshape(-1, 100).sum(axis=0)
+        assert abs(np.average(planned - exact, weights=unreached)) < 0.005
+        assert np.average(abs(planned - exact), weights=unreached) < 0.01
+        state, unreached = state.after_miss(*call), unreached * (1 - planned)
+        people = people.take(np.tile(np.arange(len(mass)), 2))
+        kinds = np.repeat([Outcome.RANG_OUT, Outcome.UNREACHABLE], len(mass))
+        people.call(np.full(len(kinds), arm), Result.of(kinds))
+        mass = (mass * (1 - answered) * [1 - off, off]).ravel()
 
 
 def test_held_out_calls_take_their_places_among_the_fitted_ones():
