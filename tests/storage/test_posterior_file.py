@@ -1,6 +1,7 @@
 import stat
 import warnings
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import h5netcdf
 import numpy as np
@@ -65,6 +66,15 @@ def test_equal_posteriors_give_equal_bytes(path):
     first = path.read_bytes()
     load_posterior(path).save(path)
     assert path.read_bytes() == first
+
+
+def test_flags_and_empty_arrays_come_through_from_version_1(path):
+    """Release 7833bd0 wrote the fixture, with these statistics put into a synthetic fit."""
+    load_posterior(Path(__file__).parent / "fixtures/statistics-v1.nc").save(path)
+    found = load_posterior(path).fit.draws.statistics
+    np.testing.assert_array_equal(found["diverging"], np.eye(2, 8, dtype=bool), strict=True)
+    assert found["none"].shape == (2, 8, 0)
+    assert az.from_netcdf(str(path))["sample_stats"]["diverging"].sum() == 2
 
 
 def test_a_site_may_have_any_name(path):

@@ -46,7 +46,10 @@ def groups(
         raise InputError("these users have no observations, so there is nothing to predict")
     found: dict[str, Variables] = {
         "posterior": _shared_sites(fit, fit.aligned_sites) | _summaries(fit),
-        "sample_stats": {name: (_SAMPLE, x) for name, x in fit.draws.statistics.items()},
+        "sample_stats": {
+            name: ((*_SAMPLE, *_dimensions(fit, name, x.shape[2:], {})), x)
+            for name, x in fit.draws.statistics.items()
+        },
         "log_prior": _log_prior(fit) if prior else {},
         "monitored": _monitored(fit),
     }
@@ -157,7 +160,7 @@ def _dimensions(
     # With engagement as the goal, the model's plate of arms runs over both outcomes.
     arm = "arm" if columns == len(fit.arms) else "column"
     for axis, (plate, size) in plates.get(site, {}).items():
-        if shape[axis:][:1] == (size,) and plate not in (*plates, *_CELLS):
+        if shape[axis:][:1] == (size,) and plate not in (*plates, *_CELLS, "column"):
             dims[axis] = plate if plate != "arm" else arm if size == columns else dims[axis]
     if site in (*fit.model.archetype_sites, *fit.model.user_archetype_sites):
         dims[int(site in fit.model.user_archetype_sites)] = "archetype"
