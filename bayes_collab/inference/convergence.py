@@ -12,13 +12,12 @@ from bayes_collab.samplers.runner import Run
 _FAIR_TRIAL = 500  # draws: shorter chains usually need only to go on
 # A round starts with enough draws for this multiple of the least ESS, by the last round's pace.
 _ESS_MARGIN, _FASTEST_SHRINKING = 1.5, 0.75
-_BRIEF_EXTENSIONS = 2
+_QUICK_EXTENSIONS = 2
 _LINEAGE_ALLOWANCE = 4  # times the gate's longest chain: about what tempering would cost
 
 _RESAMPLED = "Each chain went on from its own draws of the last round, by sequential Monte Carlo."
 _SHORTENED = "Too many transitions diverged, so the chains went on with smaller steps."
-_JUMPED = "The chains found separate modes, and went on with Metropolis jumps between them."
-_TEMPERED = "The chains mixed slowly, and went on by parallel tempering."
+TEMPERED = "The chains mixed slowly, and went on by parallel tempering."
 
 
 def sample_until_passed(run: Run, length: int, monitor: Monitor) -> tuple[Draws, Verdict]:
@@ -41,8 +40,9 @@ def sample_until_passed(run: Run, length: int, monitor: Monitor) -> tuple[Draws,
             draws = run.sample(more)
         elif verdict.diagnosis == "divergences" and run.shorten_steps():
             draws, note = run.sample(verdict.draws), _SHORTENED
-        elif change := change_moves(run, draws, verdict, gate, lengths[-1] / verdict.draws):
-            draws, note = run.sample(min(x for x in lengths if x >= _FAIR_TRIAL)), change
+        elif needs_tempering(run, verdict, gate, lengths[-1] / verdict.draws):
+            run.temper()
+            draws, note = run.sample(min(x for x in lengths if x >= _FAIR_TRIAL)), TEMPERED
         elif verdict.draws >= lengths[-1]:
             break
         elif verdict.draws > length and _are_apart(verdict):
@@ -60,9 +60,9 @@ def sample_until_passed(run: Run, length: int, monitor: Monitor) -> tuple[Draws,
 
 
 def sample_briefly(run: Run, length: int, monitor: Monitor) -> tuple[Draws, Verdict]:
-    """The same with no stronger moves, and giving up as soon as a few doublings would not do."""
+    """The same with no tempering, and giving up as soon as a few doublings would not do."""
     gate, draws = monitor.gate, run.sample(length)
-    longest = length << min(gate.extensions, _BRIEF_EXTENSIONS)
+    longest = length << min(gate.extensions, _QUICK_EXTENSIONS)
     while True:
         verdict = monitor.judge(draws, with_cells=False)
         verdict = monitor.judge(draws) if verdict.passed else verdict
@@ -73,26 +73,17 @@ def sample_briefly(run: Run, length: int, monitor: Monitor) -> tuple[Draws, Verd
         draws = run.sample(verdict.draws)
 
 
-def change_moves(run: Run, draws: Draws, verdict: Verdict, gate: Gate, growth: float) -> str | None:
-    """Give chains stronger moves if they would still fail when `growth` times as long.
-
-    A run gets jumps at most once, and tempering, which costs far more, as the last resort.
-    Returns a note that says which it got, or None if the run is as it was.
-    """
+def needs_tempering(run: Run, verdict: Verdict, gate: Gate, growth: float) -> bool:
+    """Whether the chains can be tempered, and would still fail when `growth` times as long."""
     if verdict.passed or verdict.draws < _FAIR_TRIAL or not run.can_temper:
-        return None
-    if growth > 1 and growth * _least_ess(verdict) >= gate.ess and not _are_apart(verdict):
-        return None
-    if verdict.diagnosis == "separate modes" and run.jump(draws):
-        return _JUMPED
-    run.temper()
-    return _TEMPERED
+        return False
+    return growth <= 1 or growth * _least_ess(verdict) < gate.ess or _are_apart(verdict)
 
 
 def _further(verdict: Verdict, longest: int) -> int | None:
-    """How many more draws resampled chains get, or None if they need stronger moves.
+    """How many more draws resampled chains get, or None if they need tempering.
 
-    Those moves would start from one point a chain, and so lose the variety of its lineages. While
+    That would start from one point a chain, and so lose the variety of its lineages. While
     the chains are close, the same time is better spent on going on.
     """
     if verdict.draws >= longest and _are_apart(verdict):

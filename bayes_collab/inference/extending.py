@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from bayes_collab.errors import InputError, require_whole
-from bayes_collab.inference.convergence import change_moves
+from bayes_collab.inference.convergence import TEMPERED, needs_tempering
 from bayes_collab.inference.many_users.anchoring import AnchoredPosterior
 from bayes_collab.inference.monitoring import Monitor, cells_named
 from bayes_collab.inference.posterior.fit import Fit
@@ -50,14 +50,15 @@ def extended(
     )
     # Plain draws would not keep up the pace of tempered ones.
     growth = 1 if "swap_acceptance" in fit.draws.statistics else 1 + draws / length
-    change = change_moves(run, fit.draws, verdict, settings.gate, growth)
+    if is_tempered := needs_tempering(run, verdict, settings.gate, growth):
+        run.temper()
     monitor, added = Monitor.of(settings, fit.table.arms, cells), run.sample(draws)
     kept = _joined(fit.draws, added)
     latest = monitor.judge(kept)
     if not latest.passed and (alone := monitor.judge(added)).passed:
         kept, latest = added, alone
     kept = kept._replace(anchor=fit.draws.anchor, users=fit.draws.users, power=fit.draws.power)
-    notes = tuple(dict.fromkeys(latest.notes + verdict.notes + ((change,) if change else ())))
+    notes = tuple(dict.fromkeys(latest.notes + verdict.notes + (TEMPERED,) * is_tempered))
     return replace(fit, draws=kept, monitored=monitor.quantities(kept)), replace(
         latest, notes=notes
     )
@@ -117,13 +118,9 @@ def _joined(first: Draws, second: Draws) -> Draws:
 
 
 def _pooled_moments(first: Draws, second: Draws) -> tuple[np.ndarray | None, np.ndarray | None]:
-    if (
-        first.mean is None
-        or first.variance is None
-        or second.mean is None
-        or second.variance is None
-    ):
+    if first.mean is None or second.mean is None:
         return None, None
+    assert first.variance is not None and second.variance is not None
     share, gap = second.shape[1] / (first.shape[1] + second.shape[1]), second.mean - first.mean
     within = (1 - share) * first.variance + share * second.variance
     return first.mean + share * gap, within + share * (1 - share) * gap**2

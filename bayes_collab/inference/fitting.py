@@ -95,30 +95,25 @@ def fit(
                 f"none of the log's users, such as {counts.users.tolist()[0]!r}, is in the index "
                 "of covariates. Index them by user, with set_index"
             )
-    ordered = None
+    seen = Observations.of(counts, settings.goal, covariates)
     if settings.model.reads_order and isinstance(log, pd.DataFrame):
-        ordered = OrderedCalls.of_log(log, counts.users, counts.arms)
-    posterior, _ = fit_counts(
-        settings, counts, rng, covariates=covariates, ordered=ordered, init=init, progress=progress
-    )
+        seen = replace(seen, ordered=OrderedCalls.of_log(log, counts.users, counts.arms))
+    posterior, _ = fit_posterior(settings, seen, rng, init=init, progress=progress)
     settings.gate.enforce(posterior.verdict, "Use this posterior for diagnosis only.")
     return Posterior(replace(posterior.fit, seed=int(seed)), posterior.verdict)
 
 
-def fit_counts(
+def fit_posterior(
     settings: FitSettings,
-    counts: Counts,
+    observations: Observations,
     rng: np.random.Generator,
     *,
-    covariates: pd.DataFrame | None = None,
-    ordered: OrderedCalls | None = None,
     had_retries: bool = False,
     is_calendar: bool = False,
     peers: Peers = ALONE,
     **options: Any,
 ) -> tuple[Posterior, WarmStart | None]:
     """Pick the model, and fit it. `had_retries` and `is_calendar` are as in `chosen_model`."""
-    observations = replace(Observations.of(counts, settings.goal, covariates), ordered=ordered)
     if peers.count > 1:
         observations = on_common_scales(observations, peers)
     model, reason, has_retries = chosen_model(

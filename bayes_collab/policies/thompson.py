@@ -13,7 +13,7 @@ from bayes_collab.data.ids import Id
 from bayes_collab.data.observations import outcome_count
 from bayes_collab.errors import InputError, require_number
 from bayes_collab.history import CallHistory
-from bayes_collab.inference.fitting import fit_counts
+from bayes_collab.inference.fitting import fit_posterior
 from bayes_collab.inference.gate import Gate
 from bayes_collab.inference.posterior.queries import Posterior
 from bayes_collab.inference.settings import FitSettings
@@ -161,15 +161,14 @@ class ThompsonSampling(SavablePolicy):
 
     def _scorer(self, request: Request) -> Scorer:
         self._posterior = None  # frees the last round's draws first
-        ordered = self._history.ordered() if self._fitting.model.reads_order else None
-        if (covariates := self._history.current_covariates()) is not None:
-            require_same_spelling(covariates.index, request.users)
-        posterior, self._warm = fit_counts(
-            self._fitting,
-            self.counts,
+        fitting = self._fitting
+        seen = self._history.observations(fitting.goal, in_order=fitting.model.reads_order)
+        if seen.covariates is not None:
+            require_same_spelling(seen.covariates.table.index, request.users)
+        posterior, self._warm = fit_posterior(
+            fitting,
+            seen,
             self._rng,
-            covariates=covariates,
-            ordered=ordered,
             had_retries=self._had_retries,
             is_calendar=request.calendar is not None,
             warm=self._warm,

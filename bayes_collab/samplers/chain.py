@@ -10,15 +10,13 @@ from jaxtyping import PyTree
 from bayes_collab.models.blocks import Layout
 from bayes_collab.models.sites import Arrays, Position
 from bayes_collab.models.target import Target
-from bayes_collab.samplers.jumps import Density, Jumps
 from bayes_collab.samplers.particles import Particles
-from bayes_collab.samplers.programs import Chunk, Programs, compiled_density
+from bayes_collab.samplers.programs import Chunk, Programs
 from bayes_collab.samplers.protocol import RETUNE_GAP
 from bayes_collab.samplers.warmup import Window
 
 _KEPT_VALUES = 2**25  # of per-user draws, over all chains: beyond this they are thinned
 _FEWEST_KEPT = 4  # per chain
-_DRAWS_A_JUMP = 5
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
@@ -59,7 +57,6 @@ class Chain:
         self._lineages = [_Lineage()]
         self._kept: list[Arrays] = []
         self._drawn, self._retuned, self.stride, self._chain_count = 0, 0, 1, chains
-        self.jumps: Jumps | None = None
 
     def can_resume(self, warm: WarmStart) -> bool:
         """Not once arms were added, or the model or the number of chains has changed."""
@@ -88,16 +85,6 @@ class Chain:
     def branch(self, starts: list[Position]) -> None:
         """Share the draws between lineages from these points, which have only shared sites."""
         self._lineages = [_Lineage(jax.device_put(start)) for start in starts]
-
-    def density(self) -> Density:
-        """Of a model with only shared sites."""
-        target, program = self._target, compiled_density(self._target, self.state.position)
-
-        def density(shared: Arrays) -> tuple[float, Arrays]:
-            value, gradient = jax.device_get(program(target, jax.device_put(Position(shared, {}))))
-            return float(value), gradient.shared
-
-        return density
 
     def warm_up(self, windows: list[Window], tick: Callable[[int], None]) -> None:
         """Lineages share one tuning, which is learnt from several without moving them."""
@@ -147,9 +134,6 @@ class Chain:
             self._retuned = self._drawn
 
     def _advance(self, draws: int, rate: float) -> Chunk:
-        if self.jumps is not None:
-            shared = self.jumps.attempt(jax.device_get(self.state.position.shared), self._rng)
-            self.move_to(Position(shared, {}))
         seeds = self._seed(self._programs.chunk, 2)
         settings = np.int32(draws), np.float32(rate)
         self.state, self.moments, chunk = jax.block_until_ready(
@@ -168,7 +152,7 @@ class Chain:
             self._drawn += 1
 
     def _sizes(self, draws: int) -> list[int]:
-        chunk = min(self._programs.chunk, _DRAWS_A_JUMP) if self.jumps else self._programs.chunk
+        chunk = self._programs.chunk
         return [min(chunk, draws - done) for done in range(0, draws, chunk)]
 
     def _seed(self, *shape: int) -> np.ndarray:

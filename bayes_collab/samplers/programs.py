@@ -73,12 +73,6 @@ class Programs(NamedTuple):
         return cls(start, retune, advance, chunk, sampler.retunes_while_sampling)
 
 
-def compiled_density(target: Target, position: Position) -> Callable[..., tuple[Scalar, Position]]:
-    """`Target.value_and_grad`, for moves that are made between a chain's compiled draws."""
-    function = type(target).value_and_grad
-    return compiled(function, target, lambda: [lowered(function, target, position)])[0]
-
-
 def log_likelihoods(target: Target, shared: Arrays) -> Float[np.ndarray, "chains draws"]:
     """What a draw would record at each of these points, for a model with only shared sites."""
     shape = next(iter(shared.values())).shape[:2]

@@ -18,7 +18,6 @@ from bayes_collab.models.sites import Position
 from bayes_collab.models.target import Target
 from bayes_collab.progress import logged
 from bayes_collab.samplers.chain import Chain, WarmStart, stacked
-from bayes_collab.samplers.jumps import Jumps, aligned, last_draw
 from bayes_collab.samplers.kernels.tempering import Tempered
 from bayes_collab.samplers.particles import Particles
 from bayes_collab.samplers.peers import ALONE, Peers
@@ -67,31 +66,8 @@ class Run:
 
     @property
     def can_temper(self) -> bool:
-        """Whether `temper` and `jump` may be called."""
+        """Whether `temper` may be called."""
         return self._sampler.can_temper(self._target.model)
-
-    def jump(self, draws: Draws) -> bool:
-        """Go on with jumps between the modes of `draws`, dropping the draws so far.
-
-        Returns False, and changes nothing, if the chains jump already or hardly ever could.
-        """
-        if self._chains[0].jumps is not None:
-            return False
-        density, early = self._chains[0].density(), draws.shape[1] // 4
-        settled = [
-            {name: values[index, early:] for name, values in draws.shared.items()}
-            for index in range(self._sampler.chains)
-        ]
-        with threadpool_limits(1, "blas"):
-            settled = aligned(settled, getattr(self._target.model, "archetype_sites", ()), density)
-            if (jumps := Jumps.between(settled, density)) is None:
-                return False
-        self._make_chains(self._sampler)
-        for chain in self._chains:
-            chain.jumps = jumps
-        ends = [Position(last_draw(chain), {}) for chain in settled]
-        self._begin(ends, warm_windows(self._sampler.warmup, 1))
-        return True
 
     def temper(self) -> None:
         """Go on by parallel tempering, each chain from where it is. Draws so far are dropped."""

@@ -87,7 +87,7 @@ def test_the_state_keeps_its_posterior_for_explain_and_python_until_a_forget(mon
         patch.setattr("bayes_collab.storage.posterior_file.from_bytes", None)
         assert "plan stands" in plan(QUICK).stdout  # and the job never loads it
         plan(f"week3.csv {QUICK}")
-    monkeypatch.setattr("bayes_collab.policies.thompson.fit_counts", None)
+    monkeypatch.setattr("bayes_collab.policies.thompson.fit_posterior", None)
     policy, first = bc.load("state"), written().iloc[0]
     means = policy.posterior.mean()
     assert means.loc[first["user"], first["arm"]] == pytest.approx(first["expected"], abs=0.03)

@@ -13,8 +13,9 @@ from scipy import special
 
 import bayes_collab as bc
 from bayes_collab.data.counts import Counts
+from bayes_collab.data.observations import Observations
 from bayes_collab.inference.convergence import sample_until_passed
-from bayes_collab.inference.fitting import fit_counts
+from bayes_collab.inference.fitting import fit_posterior
 from bayes_collab.inference.monitoring import Monitor
 from bayes_collab.inference.settings import FitSettings
 from bayes_collab.models.draws import Draws, GeneratedQuantities
@@ -97,28 +98,13 @@ def exact(calls, prior_mean):
     return weights[grid > 0].sum(), np.sqrt(np.cov(np.abs(grid), aweights=weights, ddof=0))
 
 
-@pytest.fixture
-def no_jumps(monkeypatch):
-    monkeypatch.setattr("bayes_collab.samplers.jumps._LEAST_ACCEPTANCE", 2)
-
-
 def test_a_second_mode_of_equal_mass_is_caught():
     verdict = two_modes(20_000, extensions=0).verdict
     assert (verdict.passed, verdict.diagnosis) == (False, "separate modes")
 
 
-@pytest.mark.parametrize("prior_mean", [0.0, 0.5])
-def test_jumps_give_separate_modes_their_true_weights(prior_mean):
-    posterior = two_modes(20_000, prior_mean=prior_mean, ess=600)
-    assert posterior.verdict.passed
-    assert "jumps" in posterior.verdict.notes[-1]
-    x, (chance, spread) = posterior.fit.monitored["x"], exact(20_000, prior_mean)
-    assert (x > 0).mean() == pytest.approx(chance, abs=0.04)
-    assert np.abs(x).std() == pytest.approx(spread, rel=0.05)
-
-
 @pytest.mark.slow
-def test_tempering_gives_separate_modes_their_true_weights(no_jumps):
+def test_tempering_gives_separate_modes_their_true_weights():
     posterior = two_modes(60, prior_mean=0.5, ess=600, extensions=5)
     assert posterior.verdict.passed
     assert "tempering" in posterior.verdict.notes[-1]
@@ -128,7 +114,7 @@ def test_tempering_gives_separate_modes_their_true_weights(no_jumps):
 
 
 @pytest.mark.slow
-def test_a_mode_of_equal_mass_that_no_move_can_reach_is_still_caught_at_the_end(no_jumps):
+def test_a_mode_of_equal_mass_that_no_move_can_reach_is_still_caught_at_the_end():
     posterior = two_modes(20_000, extensions=2)
     assert "tempering" in posterior.verdict.notes[-1]
     assert (posterior.verdict.passed, posterior.verdict.diagnosis) == (False, "separate modes")
@@ -158,7 +144,7 @@ def next_round(signs, answers, *, calls=20_000, extensions=2, ess=10):
     sampler = Walk(step=1.5 / np.sqrt(calls), warmup=100, draws=500)
     settings = FitSettings.of(TwoModes(), sampler, bc.Gate(extensions=extensions, ess=ess))
     saved = chains_from_arrays(chains_as_arrays(warm))
-    return fit_counts(settings, counts, np.random.default_rng(0), warm=saved)
+    return fit_posterior(settings, Observations.of(counts), np.random.default_rng(0), warm=saved)
 
 
 @pytest.mark.parametrize("answers", [0, 1, 2])

@@ -12,7 +12,7 @@ import pytest
 import bayes_collab as bc
 from bayes_collab.data.counts import Counts
 from bayes_collab.data.observations import Observations
-from bayes_collab.inference.fitting import fit_counts
+from bayes_collab.inference.fitting import fit_posterior
 from bayes_collab.inference.posterior.fit import Fit
 from bayes_collab.inference.settings import FitSettings
 from bayes_collab.models.draws import Draws
@@ -30,7 +30,10 @@ def two_groups(users=60, calls=8, seed=0):
 
 
 def fitted(counts, warm=None, model=LOW_RANK, **options):
-    return fit_counts(FitSettings.of(model, **options), counts, np.random.default_rng(0), warm=warm)
+    settings = FitSettings.of(model, **options)
+    return fit_posterior(
+        settings, Observations.of(counts, settings.goal), np.random.default_rng(0), warm=warm
+    )
 
 
 def test_chains_that_differ_only_in_their_labels_pass():

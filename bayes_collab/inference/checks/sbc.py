@@ -10,11 +10,12 @@ from tqdm import tqdm
 
 from bayes_collab.data.counts import Counts
 from bayes_collab.data.ids import Id
+from bayes_collab.data.observations import Observations
 from bayes_collab.data.ordered import DAY, WEEK, OrderedCalls, Outcome
 from bayes_collab.errors import InputError, require_number, require_whole
 from bayes_collab.inference.checks.prior import no_calls
 from bayes_collab.inference.findings import Check
-from bayes_collab.inference.fitting import fit_counts, fit_observations
+from bayes_collab.inference.fitting import fit_observations, fit_posterior
 from bayes_collab.inference.gate import Gate
 from bayes_collab.inference.posterior.fit import Fit
 from bayes_collab.inference.posterior.queries import Posterior
@@ -87,7 +88,7 @@ def simulation_based_calibration(
         raise InputError(f"the sampler takes fewer than the {kept} draws that are to be kept")
     source = settings if simulate_from is None else replace(settings, model=as_model(simulate_from))
     rng, empty = np.random.default_rng(seed), no_calls(users, arms)
-    prior = fit_counts(source, empty, rng)[0]
+    prior = fit_posterior(source, Observations.of(empty, source.goal), rng)[0]
     picks = rng.permutation(prior.fit.rates.total)[:replications]
     fits: Iterator[tuple[pd.DataFrame, pd.Series]]
     if prior.fit.model.reads_order:
@@ -118,7 +119,7 @@ def _of_counts(
     for pick, truth in zip(picks[:, None], truths[:, None], strict=True):
         successes = rng.binomial(calls, truth[0].clip(0, 1)).astype(np.int32)
         counts = Counts(empty.users, empty.arms, empty.trials + calls, successes)
-        posterior = fit_counts(settings, counts, rng)[0]
+        posterior = fit_posterior(settings, Observations.of(counts, settings.goal), rng)[0]
         draws = posterior.fit.rates.spread(kept)
         drawn = _quantities(posterior, draws, posterior.fit.theta(counts.users, draws, rng), counts)
         yield drawn, _quantities(prior, pick, truth, counts).iloc[0]
