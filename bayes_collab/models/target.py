@@ -60,6 +60,9 @@ class Target(Generic[ModelT]):
 
     It is a pytree, so one compiled sampler serves every data set of the same padded shape.
     Fields named `local`, here and in samplers' states, have blocks as their first axis.
+
+    A model with a target of its own overrides `log_users`, `generate` and `_shared_trace`, and may
+    give a cheaper `curvature` or a better `start`.
     """
 
     local: Blocks
@@ -177,32 +180,9 @@ class Target(Generic[ModelT]):
         value, by_shared = jax.tree.map(jnp.add, prior, users)
         return value, Position(by_shared, by_local)
 
-    def baselines(self, position: Position) -> Float[Array, " blocks"]:
-        """Each block's log density. Taking it off keeps digits in a float32 sum over millions."""
-        values, _ = self.over_users(
-            lambda _, block, local: (self.log_users(position.shared, local, block), None),
-            None,
-            position.local,
-        )
-        return jnp.nan_to_num(values).astype(jnp.float32)
-
-    def with_baselines(self, baselines: Array) -> Self:
-        return replace(self, local=self.local._replace(baseline=baselines))
-
-    def is_wide(self, position: Position) -> bool:
-        """Whether there are so many arms that metrics should be diagonal."""
-        arms = np.shape(self.local.data.inputs.get("trials", ()))[-1]
-        values = sum(leaf.size for leaf in position.shared.values())
-        # An anchored sample has several users a value, so a matrix costs no more than a gradient.
-        return arms > _MOST_DENSE_ARMS and values > _MOST_DENSE_VALUES and not self.is_anchored
-
     def metric(self, position: Position) -> Metric:
         """`curvature`, or in a wide target a diagonal, whose cost is linear in the arms."""
-        return (self.diagonal_curvature if self.is_wide(position) else self.curvature)(position)
-
-    def empty_metric(self, position: Position) -> Metric:
-        size = sum(leaf.size for leaf in position.shared.values())
-        return jnp.zeros(size if self.is_wide(position) else (size, size))
+        return (self.diagonal_curvature if is_wide(self, position) else self.curvature)(position)
 
     def diagonal_curvature(self, position: Position) -> Float[Array, " shared"]:
         size = len(ravel_pytree(position.shared)[0])
@@ -256,6 +236,33 @@ class Target(Generic[ModelT]):
 
     def _origin(self) -> Position:
         return trace_at(self.model, take_block(self.local.data.inputs, 0), {}).position()
+
+
+def block_baselines(target: Target, position: Position) -> Float[Array, " blocks"]:
+    """Each block's log density. Taking it off keeps digits in a float32 sum over millions."""
+    values, _ = target.over_users(
+        lambda _, block, local: (target.log_users(position.shared, local, block), None),
+        None,
+        position.local,
+    )
+    return jnp.nan_to_num(values).astype(jnp.float32)
+
+
+def with_baselines(target: Target, baselines: Array) -> Target:
+    return replace(target, local=target.local._replace(baseline=baselines))
+
+
+def is_wide(target: Target, position: Position) -> bool:
+    """Whether there are so many arms that metrics should be diagonal."""
+    arms = np.shape(target.local.data.inputs.get("trials", ()))[-1]
+    values = sum(leaf.size for leaf in position.shared.values())
+    # An anchored sample has several users a value, so a matrix costs no more than a gradient.
+    return arms > _MOST_DENSE_ARMS and values > _MOST_DENSE_VALUES and not target.is_anchored
+
+
+def empty_metric(target: Target, position: Position) -> Metric:
+    size = sum(leaf.size for leaf in position.shared.values())
+    return jnp.zeros(size if is_wide(target, position) else (size, size))
 
 
 def _hessian_product(target: Target, position: Position) -> Callable[[Array], Array]:

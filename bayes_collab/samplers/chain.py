@@ -9,7 +9,10 @@ from jaxtyping import PyTree
 
 from bayes_collab.models.blocks import Layout
 from bayes_collab.models.sites import Arrays, Position
-from bayes_collab.models.target import Target
+from bayes_collab.models.target import (
+    Target,
+    with_baselines,
+)
 from bayes_collab.samplers.particles import Particles
 from bayes_collab.samplers.programs import Chunk, Programs
 from bayes_collab.samplers.protocol import RETUNE_GAP
@@ -94,7 +97,7 @@ class Chain:
             if window.retunes:
                 target = replace(self._target, power=np.float32(window.power))
                 self.state, baselines = self._programs.retune(target, self.state)
-                self._target = target.with_baselines(baselines)
+                self._target = with_baselines(target, baselines)
             for size in self._sizes(window.draws):
                 self._advance(size, window.rate)
                 tick(size)

@@ -14,7 +14,11 @@ from jaxtyping import Array, Float, PyTree, Scalar, UInt32
 from bayes_collab.models.blocks import BLOCK_USERS
 from bayes_collab.models.draws import GeneratedQuantities
 from bayes_collab.models.sites import Arrays, Position, Sites
-from bayes_collab.models.target import Target, ThetaByBlock
+from bayes_collab.models.target import (
+    Target,
+    ThetaByBlock,
+    block_baselines,
+)
 from bayes_collab.samplers.compiling import QuickCompile, compiled, lowered
 from bayes_collab.samplers.keys import Seed, key_of
 from bayes_collab.samplers.protocol import Sampler, State
@@ -103,7 +107,7 @@ def _start(sampler: Sampler, target: Target, seed: Seed) -> tuple[State, Moments
 
 def _retune(sampler: Sampler, target: Target, state: State) -> Retuned:
     tuning = sampler.kernel(target).retune(state)
-    return Retuned(state._replace(tuning=tuning), target.baselines(state.position))
+    return Retuned(state._replace(tuning=tuning), block_baselines(target, state.position))
 
 
 def _advance(

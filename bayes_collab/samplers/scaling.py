@@ -8,7 +8,12 @@ from jaxtyping import Array, ArrayLike
 
 from bayes_collab.models.conditionals import blended, covariance_root
 from bayes_collab.models.sites import Position, Sites
-from bayes_collab.models.target import LEAST_CURVATURE, Metric, Target
+from bayes_collab.models.target import (
+    LEAST_CURVATURE,
+    Metric,
+    Target,
+    empty_metric,
+)
 
 
 class Scaling(NamedTuple):
@@ -20,7 +25,7 @@ class Scaling(NamedTuple):
 
     @classmethod
     def start(cls, target: Target, position: Position) -> "Scaling":
-        zeros = target.empty_metric(position)
+        zeros = empty_metric(target, position)
         return cls(jax.tree.map(jnp.ones_like, position.local), zeros, zeros)
 
     def retuned(self, target: Target, position: Position, weight: ArrayLike = 0.5) -> "Scaling":

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from bayes_collab.models.classes.target import ClassTarget
 from bayes_collab.models.conditionals import Conditionals, Move, blended, covariance_root
 from bayes_collab.models.sites import Position
+from bayes_collab.models.target import empty_metric
 
 _LEAPFROG_STEPS = 7
 
@@ -21,7 +22,7 @@ class Tuning(NamedTuple):
 
 class OneBlock(Conditionals[ClassTarget]):
     def init(self, target: ClassTarget, position: Position) -> Tuning:
-        empty = target.empty_metric(position)
+        empty = empty_metric(target, position)
         return Tuning(jnp.full(1, -1.3), empty, empty)
 
     def retune(self, target: ClassTarget, position: Position, tuning: Tuning) -> Tuning:

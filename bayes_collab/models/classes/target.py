@@ -18,7 +18,13 @@ from bayes_collab.models.covariates import Design
 from bayes_collab.models.distributions import beta_draw, inside
 from bayes_collab.models.draws import GeneratedQuantities
 from bayes_collab.models.sites import Position, Sites
-from bayes_collab.models.target import LEAST_CURVATURE, Block, Cells, Target
+from bayes_collab.models.target import (
+    LEAST_CURVATURE,
+    Block,
+    Cells,
+    Target,
+    is_wide,
+)
 from bayes_collab.models.tracing import Trace, model_edits, trace_at
 
 # With few users a class, their scores span too few directions to be a metric on their own.
@@ -94,7 +100,7 @@ class ClassTarget(Target[DeclaresClasses]):
         """The Hessian's diagonal. A wide target takes a site's values to be independent."""
         point, unravel = ravel_pytree(shared)
         groups = np.arange(len(point))
-        if self.is_wide(Position(shared, {})):
+        if is_wide(self, Position(shared, {})):
             groups = np.repeat(range(len(shared)), [x.size for x in jax.tree.leaves(shared)])
         probes = jax.nn.one_hot(groups, groups[-1] + 1, axis=0)
         gradient = jax.grad(lambda point: self.log_prior(unravel(point)))

@@ -19,7 +19,11 @@ from bayes_collab.models.conditionals import Conditionals, Move, blended, covari
 from bayes_collab.models.distributions import log_gamma_draw
 from bayes_collab.models.hierarchical.many_arms import Standardising
 from bayes_collab.models.sites import Position, Sites
-from bayes_collab.models.target import Metric
+from bayes_collab.models.target import (
+    Metric,
+    empty_metric,
+    is_wide,
+)
 
 _LEAPFROG_STEPS, _WIDE_LEAPFROG_STEPS = 9, 15
 # Shares of the information that are added to the metric's diagonal. Routines turn and trade places
@@ -89,9 +93,9 @@ class HierarchicalConditionals(Conditionals[ClassTarget]):
     can_temper = True
 
     def init(self, target: ClassTarget, position: Position) -> Tuning:
-        empty, zeros = target.empty_metric(position), jnp.zeros_like(position.shared["b"])
+        empty, zeros = empty_metric(target, position), jnp.zeros_like(position.shared["b"])
         coordinates: Centring | Standardising = Centring(zeros, jnp.zeros(()))
-        if target.is_wide(position):
+        if is_wide(target, position):
             coordinates = Standardising(zeros, zeros, zeros, zeros)
         return Tuning(jnp.full(1, -1.3), target.power, jnp.zeros(()), coordinates, empty, empty)
 
@@ -119,7 +123,7 @@ class HierarchicalConditionals(Conditionals[ClassTarget]):
 
         widening = jnp.log(tuning.power / target.power) / 2  # for a tempered replica
         log_step = tuning.log_step + widening
-        steps = _WIDE_LEAPFROG_STEPS if target.is_wide(position) else _LEAPFROG_STEPS
+        steps = _WIDE_LEAPFROG_STEPS if is_wide(target, position) else _LEAPFROG_STEPS
         moved, log_step = move(
             move_key, point[:, None], value_and_grad, log_step, steps, tuning.root[None]
         )

@@ -15,6 +15,7 @@ from numpyro.infer.mcmc import MCMCKernel
 from pydantic import BeforeValidator, Field
 
 from bayes_collab.errors import InputError
+from bayes_collab.models.target import with_baselines
 from bayes_collab.samplers.protocol import Kernel, Position, Sampler, State, Statistics, Target
 from bayes_collab.samplers.scaling import Scaling, learnt
 
@@ -86,7 +87,7 @@ class NumPyroKernel(Sampler):
     def kernel(self, target: Target) -> Kernel:
         is_hamiltonian = isinstance(self.algorithm(potential_fn=jnp.sum), numpyro.infer.HMC)
         if not is_hamiltonian:  # it keeps log densities, so their constant must not move
-            target = target.with_baselines(jnp.zeros_like(target.local.baseline))
+            target = with_baselines(target, jnp.zeros_like(target.local.baseline))
 
         def init(position: Position) -> Tuning:
             scaling, memory = Scaling.start(target, position), None

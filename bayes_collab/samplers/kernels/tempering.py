@@ -14,7 +14,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, Scalar
 
 from bayes_collab.models.sites import Position
-from bayes_collab.models.target import Target
+from bayes_collab.models.target import (
+    Target,
+    block_baselines,
+    with_baselines,
+)
 from bayes_collab.samplers.protocol import Kernel, Sampler, State, Statistics
 
 _REPLICAS = 5
@@ -69,10 +73,10 @@ class Tempered(Sampler):
             def move(part: tuple[Array, State]) -> tuple[State, Scalar]:
                 rung, replica = part
                 heated = replace(target, power=target.power * powers[rung])
-                heated = heated.with_baselines(target.local.baseline * powers[rung])
+                heated = with_baselines(heated, target.local.baseline * powers[rung])
                 own_key = jax.random.fold_in(key, rung)
                 replica, _ = self.sampler.kernel(heated).step(own_key, replica, rate)
-                by_block = target.baselines(replica.position) - target.local.baseline
+                by_block = block_baselines(target, replica.position) - target.local.baseline
                 return replica, by_block.sum()
 
             replicas, log_likelihood = jax.lax.map(move, (ladder.rungs, ladder.replicas))
