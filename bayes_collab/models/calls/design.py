@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float, PyTree
 
 from bayes_collab.data.observations import Observations
 from bayes_collab.data.ordered import DAY, OrderedCalls
-from bayes_collab.models.calls.people import People, longest_first
+from bayes_collab.models.calls.people import People, longest_first, turns
 from bayes_collab.models.calls.summary import F32, Result
 from bayes_collab.models.calls.terms import Terms, Weights, expit, weighed
 from bayes_collab.models.calls.timing import Timing, timed_calls
@@ -50,8 +50,12 @@ def each_turn(
 ) -> Iterator[tuple[np.ndarray, Terms]]:
     """The places of everyone's first calls, and their terms. Then their second, and so on."""
     order = longest_first(calls)
-    for places, called in people.take(order).with_mornings().walk(calls, order):
-        yield places, called.terms(calls.arm[places], shape, timing)
+    people = people.take(order).with_mornings()
+    for places in turns(calls, order):
+        people = people.take(slice(len(places)))
+        people.wait(calls.minute[places])
+        yield places, people.terms(calls.arm[places], shape, timing)
+        people.call(calls.arm[places], Result.of(calls.outcome[places]))
 
 
 def next_round(people: People, timing: Timing) -> People:

@@ -65,10 +65,22 @@ class People:
         people = cls.before(own, calls)
         opens = opens_round(calls)
         np.maximum.at(people.opened, calls.rows[opens], calls.minute[opens].astype(int))
-        people = people.take(order)
-        for _ in people.walk(calls, order):
-            pass
-        return people.take(np.argsort(order))
+        # The walk is much quicker with all the arms as one, and they can be summed afterwards.
+        by_arm, on = people.record, np.empty(len(calls), F32)
+        pooled = {
+            name: getattr(by_arm, name).sum(axis=1, keepdims=True) for name in ("answers", "tries")
+        }
+        record = by_arm._replace(**pooled, listening=by_arm.listening[:, :0])
+        people = replace(people, record=record).take(order)
+        for places in turns(calls, order):
+            called = people.take(slice(len(places)))
+            called.wait(calls.minute[places])
+            called.call(np.zeros(1, int), Result.of(calls.outcome[places]))
+            on[places] = called.today.on[-1]
+        people = people.take(np.argsort(order))
+        by_arm.add_by_arm(calls, on, people.minute // DAY)
+        sums = {name: getattr(by_arm, name) for name in ("answers", "tries", "listening")}
+        return replace(people, record=people.record._replace(**sums))
 
     def take(self, rows: Rows) -> Self:
         """A slice gives views, and anything else a copy."""
@@ -88,20 +100,6 @@ class People:
 
     def with_mornings(self) -> Self:
         return replace(self, morning=self.record.copy())
-
-    def walk(self, calls: OrderedCalls, order: np.ndarray) -> Iterator[tuple[np.ndarray, Self]]:
-        """Through everyone's first calls, then their second, and so on.
-
-        These people are the users of `calls` in `longest_first` order. Yields the places of the
-        calls, and those who get them, as they stand just before.
-        """
-        starts, sizes, people = calls.starts[order], calls.sizes[order], self
-        for turn, count in enumerate(np.searchsorted(-sizes, -np.arange(sizes.max(initial=0)))):
-            people = people.take(slice(count)) if count < len(people.minute) else people
-            places = starts[:count] + turn
-            people.wait(calls.minute[places])
-            yield places, people
-            people.call(calls.arm[places], Result.of(calls.outcome[places]))
 
     def wait(self, minute: Int[np.ndarray, " users"]) -> None:
         minutes, days = (minute - self.minute).clip(0), (minute // DAY - self.minute // DAY).clip(0)
@@ -132,6 +130,13 @@ class People:
 
     def arrays(self) -> list[np.ndarray]:
         return [*self.record, *self.today, *self.usual, self.minute, *(self.morning or ())]
+
+
+def turns(calls: OrderedCalls, order: np.ndarray) -> Iterator[Int[np.ndarray, " users"]]:
+    """The places of everyone's first calls, then their second, and so on, `longest_first`."""
+    starts, sizes = calls.starts[order], calls.sizes[order]
+    for turn, count in enumerate(np.searchsorted(-sizes, -np.arange(sizes.max(initial=0)))):
+        yield starts[:count] + turn
 
 
 def longest_first(calls: OrderedCalls) -> Int[np.ndarray, " users"]:

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from bayes_collab.data.ordered import DAY, Outcome, is_answer
+from bayes_collab.data.ordered import DAY, OrderedCalls, Outcome, is_answer
 
 F32 = np.float32
 
@@ -99,6 +99,24 @@ class Record(NamedTuple):
         if self.listening.size:
             self.listening[:] += np.stack([result.engaged, result.hung_up])[:, None] * here
 
+    def add_by_arm(self, calls: OrderedCalls, on: Shares, today: Int[np.ndarray, " users"]) -> None:
+        """The sums that `add` and `fade` would leave in each arm, at once. `on` is for each call."""
+        rows, (arms, users), result = calls.rows, self.answers.shape[1:], Result.of(calls.outcome)
+        cells, days = (
+            calls.arm * np.int64(users) + rows,
+            (today[rows] - calls.minute // DAY).astype(F32),
+        )
+
+        def summed(values: np.ndarray) -> np.ndarray:
+            return np.bincount(cells, values, arms * users).reshape(arms, users)
+
+        for answers, tries, span in zip(self.answers, self.tries, SLOT_SPANS, strict=True):
+            kept = np.exp(-days / span)
+            answers += summed(kept * result.answered)
+            tries += summed(kept * on)
+        if self.listening.size:
+            self.listening[:] += [summed(result.engaged), summed(result.hung_up)]
+
     @property
     def usual(self) -> Usual:
         on = (self.phone[0] + _ON_EVIDENCE * USUALLY_ON) / (self.phone[1] + _ON_EVIDENCE)
@@ -124,7 +142,7 @@ class Today(NamedTuple):
     def turn(self) -> Float[np.ndarray, "3 *axes users"]:
         """Whether a call is the day's first, or follows an answer, or follows a miss."""
         sign = self.signs[0]
-        return np.stack([1 - abs(sign), sign.clip(0), (-sign).clip(0)])
+        return stacked(sign == 0, sign > 0, sign < 0)
 
     @property
     def redrawn(self) -> Float[np.ndarray, "spells *axes users"]:
@@ -158,7 +176,11 @@ class Today(NamedTuple):
 
 
 def stacked(*rows: np.ndarray) -> np.ndarray:
-    return np.stack(np.broadcast_arrays(*rows))
+    """Broadcast along a new first axis. It is several times quicker than NumPy's two functions."""
+    whole = np.empty((len(rows), *np.broadcast(*rows).shape), F32)
+    for number, row in enumerate(rows):
+        whole[number] = row
+    return whole
 
 
 def _leading(like: np.ndarray) -> tuple:

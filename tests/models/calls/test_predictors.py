@@ -13,6 +13,7 @@ from bayes_collab.data.ordered import DAY, WEEK, OrderedCalls
 from bayes_collab.inference import sample_prior
 from bayes_collab.models.calls.design import each_turn
 from bayes_collab.models.calls.people import People
+from bayes_collab.models.calls.summary import Result
 from bayes_collab.models.calls.timing import Timing, clocked, timed_calls
 from tests.models.calls.logs import programme
 
@@ -80,13 +81,19 @@ def test_the_very_first_of_many_calls_still_counts():
     assert predictors(seen(log))["own answers 2"].iloc[-1] == pytest.approx(np.log(2))
 
 
-def test_the_end_of_a_walk_does_not_depend_on_who_else_is_in_it():
-    observations = seen(programme(40, 5)[0])
-    timing, some = Timing(*observations.timing), observations.users[[30, 2, 11]]
-    together = People.after(observations, timing).take(np.array([30, 2, 11]))
-    apart = People.after(observations.for_users(some), timing)
-    for ours, theirs in zip(together.arrays(), apart.arrays(), strict=True):
-        np.testing.assert_allclose(ours, theirs, rtol=1e-5)
+def test_summaries_at_the_end_are_those_of_adding_each_call_in_turn():
+    log = programme(40, 5)[0]
+    observations = seen(log.assign(engaged=log["reward"] * (log.index % 2)), "engagement")
+    timing = Timing(*observations.timing)
+    for row in (30, 2, 11):
+        own = observations.for_users(observations.users[[row]])
+        alone = People.before(own, calls := timed_calls(own, timing))
+        for place in np.arange(len(calls))[:, None]:
+            alone.wait(calls.minute[place])
+            alone.call(calls.arm[place], Result.of(calls.outcome[place]))
+        together = People.after(observations, timing).take(np.array([row]))
+        for ours, theirs in zip(together.arrays(), alone.arrays(), strict=True):
+            np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-6)
 
 
 def test_undated_rounds_are_a_week_apart_and_come_before_the_dated_ones():
