@@ -95,7 +95,7 @@ class Chain:
             # Any run of windows is spread evenly over the lineages.
             self._resume(self._lineages[int(index * _GOLDEN_RATIO % 1 * len(self._lineages))])
             if window.retunes:
-                target = replace(self._target, power=np.float32(window.power))
+                target = replace(self._target, power=jax.device_put(np.float32(window.power)))
                 self.state, baselines = self._programs.retune(target, self.state)
                 self._target = with_baselines(target, baselines)
             for size in self._sizes(window.draws):
