@@ -348,9 +348,9 @@ def test_the_demo_leaves_a_calendar_and_a_report():
     plan = written("demo/plan.csv")
     assert (plan["user"].nunique(), plan["date"].min()) == (60, "2026-03-02")
     assert bc.forecast(plan).loc["calls", "mean"] == pytest.approx(149, abs=1.1)
-    assert "Phones are off" in Path("demo/report.html").read_text(encoding="utf-8")
+    assert "<h2>Retries</h2>" in Path("demo/report.html").read_text(encoding="utf-8")
     command("report demo/synthetic-calls.csv")
-    assert "Phones are off" in Path("report.html").read_text(encoding="utf-8")
+    assert "<h2>Retries</h2>" in Path("report.html").read_text(encoding="utf-8")
 
 
 def test_help_lists_each_option_once_by_task_and_the_usual_ones_first():
