@@ -123,7 +123,7 @@ def test_covariates_are_read_on_common_scales_and_a_budget_is_pooled(together):
         columns = {"town": rng.choice(list(towns), users), "age": rng.normal(30 * share, 5, users)}
         people.append(pd.DataFrame(columns, [f"{name}{n}" for n in range(users)]))
         people[-1].to_csv(f"{name}.csv", index_label="user")
-    Path("m.toml").write_text('[model]\nkind = "calls"\nrank = 2')
+    Path("m.toml").write_text('[model]\nkind = "calls"')
     job = f"{READING} --model m.toml --covariates town,age --start 2026-01-19 --schedule 2,1"
     jobs = [f"{name}0.csv --roster {name}.csv {job} --budget 4000" for name in "ab"]
     results = together(*(f"{own} --pool budget" for own in jobs))

@@ -100,7 +100,7 @@ class Record(NamedTuple):
             self.listening[:] += np.stack([result.engaged, result.hung_up])[:, None] * here
 
     def add_by_arm(self, calls: OrderedCalls, on: Shares, today: Int[np.ndarray, " users"]) -> None:
-        """The sums that `add` and `fade` would leave in each arm, at once. `on` is for each call."""
+        """The sums that `add` and `fade` would leave in each arm. `on` is for each call."""
         rows, (arms, users), result = calls.rows, self.answers.shape[1:], Result.of(calls.outcome)
         cells, days = (
             calls.arm * np.int64(users) + rows,

@@ -20,6 +20,7 @@ GAP_KNOTS = np.array([2, 10, 40, 120, 360, DAY, 3 * DAY, 7 * DAY, 21 * DAY], F32
 DRIFT_DAYS = np.array([14, 42, 126], F32)
 CROSSED_COVARIATES, _SMOOTH_CURVES = 24, 5
 _PRIOR_CALLS, _FADING_CALLS = 3, 2  # that a wider rate is worth, when a narrower one shrinks to it
+_NEW_CALLS = 5
 _EDGE = F32(0.02)
 _TYPICAL = _EDGE + (1 - 2 * _EDGE) * USUALLY_ON
 
@@ -93,12 +94,17 @@ def morning_terms(
     liking = curves @ ((answers[-1] - reach[-1] * tries[-1]) / (tries[-1] + _PRIOR_CALLS))
     often_on = logit(_inside(usual.on))[:, None] - logit(_TYPICAL)
     weekday = weekday.reshape(7, 1, -1)
+    # Covariates say less as a person's own record grows.
+    crossed = covariates[:CROSSED_COVARIATES, None]
     terms = {
         "slot": Term(here),
         "weekday": Term(weekday),
         "weekend x slot": Term(curve, weekday[5:].sum(axis=0, keepdims=True)),
         "covariates": Term(covariates[:, None]),
-        "covariates x slot": Term(curve[1:_SMOOTH_CURVES], covariates[:CROSSED_COVARIATES, None]),
+        "covariates x newness": Term(crossed * (1 / (1 + tries[-1].sum(axis=0) / _NEW_CALLS))),
+        "covariates x slot": Term(
+            curve[1:_SMOOTH_CURVES] * (1 / (1 + own_tries[-1] / _NEW_CALLS)), crossed
+        ),
         "outcomes": Term(np.log1p(2 * record.outcomes).reshape(-1, 1, answers.shape[-1])),
         "reach": Term(logit(reach)),
         "often on": Term(often_on),

@@ -192,7 +192,7 @@ def test_simulated_logs_expose_weights_that_forget_who_is_who():
 
 def test_covariates_reach_a_newcomers_rates_and_calendar():
     rng, users = np.random.default_rng(0), 400
-    user, attempt = np.indices((users, 6)).reshape(2, -1)
+    user, attempt = np.indices((users, 12)).reshape(2, -1)
     arm, people = rng.integers(2, size=len(user)), pd.DataFrame({"shift": ["day", "night"] * 205})
     reward = rng.random(len(user)) < np.where(arm == user % 2, 0.7, 0.2)
     times = pd.Timestamp("2026-01-05 09:00") + pd.to_timedelta(168 * attempt + 9 * arm, "h")
@@ -200,10 +200,10 @@ def test_covariates_reach_a_newcomers_rates_and_calendar():
     log = pd.DataFrame({"user": user, "arm": np.take(arms, arm), "reward": reward, "time": times})
     policy = bc.ThompsonSampling(arms, model=bc.CallRegression())
     policy.update(log, covariates=people)
-    plan = policy.choose(range(400, 410), start="2026-02-16")
+    plan = policy.choose(range(400, 410), start="2026-03-30")
     assert plan["arm"].tolist() == arms * 5
     effect = policy.posterior.effects().loc[("shift", "night", "18:00")]
-    assert effect["low"] < 0.25 < effect["high"] + 0.05 and effect["low"] > 0.1
+    assert 0.1 < effect["low"] < 0.25 < effect["high"] + 0.01
 
 
 def test_for_engagement_it_plans_the_slot_in_which_people_listen():
