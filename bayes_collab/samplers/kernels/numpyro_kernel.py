@@ -114,13 +114,15 @@ class NumPyroKernel(Sampler):
         inner, statistics, next_log_step = self._transitions(kernel, inner, log_step, rate)
         precision, unravel = ravel_pytree(scaling.local)
         gradient = inner.z_grad[len(scaling.root) :] * precision**0.5
-        learnt_scaling = scaling._replace(local=unravel(learnt(precision, gradient, rate / 8)))
+        scaling = scaling._replace(local=unravel(learnt(precision, gradient, rate / 8)))
         statistics |= {
             "energy": inner.energy,
             "n_steps": inner.num_steps,
             "step_size": jnp.exp(log_step),
         }
-        tuning = Tuning(learnt_scaling, next_log_step, None)
+        tuning = Tuning(scaling, next_log_step, None)
+        # In warm-up the offset is read in the new scale. Read in the old one, it tuned longer
+        # steps, which passed the gate less often.
         return State(_moved(origin, scaling, inner.z), tuning), statistics
 
     def _remembering_step(
