@@ -17,6 +17,7 @@ import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from numpyro import handlers
+from numpyro.diagnostics import effective_sample_size
 from scipy.special import expit, softmax
 
 import bayes_collab as bc
@@ -273,6 +274,9 @@ def errors_on_retries(sampler):
         log_likelihood = -np.logaddexp(0, (weights @ x) * (1 - 2 * y)) @ is_seen
         drawn = fit.draws.shared[site]
         table = post.verdict.table.filter(like=f"{site}[", axis=0).assign(kind="cell")
+        # NUTS is antithetic on a near-normal posterior, so an sd has fewer effective draws.
+        squares = np.float64(drawn - drawn.mean(axis=(0, 1))) ** 2
+        table["ess_tail"] = np.minimum(table["ess_tail"], effective_sample_size(squares))
         found = drawn.mean(axis=(0, 1)), drawn.std(axis=(0, 1)), replace(post.verdict, table=table)
         errors += worst_errors(weighted(weights, log_likelihood), *found, sampler)
     return max(errors)
