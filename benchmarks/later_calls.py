@@ -2,7 +2,7 @@
 
     python -m benchmarks.later_calls FOLDER [--logs covidaffect openplay]
 
-FOLDER holds covidaffect_log.csv and openplay_log.csv. Models are fitted on the first 70% of the
+FOLDER holds covidaffect_log.csv and openplay_log.csv. The default and trees are fitted on the first 70% of the
 calls, and predict each later one from the calls before it. Open Play has no dates, so its numbered
 days are taken to follow each other. Boosted trees need scikit-learn.
 """
@@ -60,10 +60,9 @@ def main() -> None:
             trees(0).set_params(learning_rate=0.06).fit(features[is_earlier], earlier["reward"])
         )
         chances = {"boosted trees": boosted.predict_proba(features[~is_earlier])[:, 1]}
-        for model in (bc.HierarchicalMixture(), bc.CallRegression()):
-            posterior = bc.fit(earlier, model=model)
-            gate = f"passed={posterior.verdict.passed}"
-            chances[f"{model.description}, {gate}"] = posterior.predict(later).to_numpy()
+        posterior = bc.fit(earlier)
+        method = f"{posterior.fit.method}, passed={posterior.verdict.passed}"
+        chances[method] = posterior.predict(later).to_numpy()
         print(f"{name}: log loss on {len(later):,} calls, after {len(earlier):,}")
         for method, chance in chances.items():
             loss = -np.log(np.where(later["reward"], chance, 1 - chance)).mean()

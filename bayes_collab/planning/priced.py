@@ -55,9 +55,11 @@ class _Loads(NamedTuple):
         `ratios` say how each draw's loads differ from these.
         """
         draws, mean = len(ratios), self.means
-        doubt = (1 + 1 / draws) * mean**2 * ratios.var(axis=0, ddof=min(1, draws - 1))
-        doubt *= stdtrit(max(1, draws - 1), calendar.overflow_risk) ** 2
-        most = np.minimum(mean + np.sqrt(calendar.margin**2 * self.variances + doubt), self.planned)
+        shared_variance = (1 + 1 / draws) * mean**2 * ratios.var(axis=0, ddof=min(1, draws - 1))
+        shared_variance *= stdtrit(max(1, draws - 1), calendar.overflow_risk) ** 2
+        most = np.minimum(
+            mean + np.sqrt(calendar.margin**2 * self.variances + shared_variance), self.planned
+        )
         return np.append(mean.sum(), most)
 
 

@@ -14,7 +14,7 @@ from bayes_collab.models.calls.target import CallTarget
 from bayes_collab.models.conditionals import Conditionals, Move
 from bayes_collab.models.sites import Position
 
-_BATCH, _LEAPS = 30, 4
+_BATCH, _LEAPFROG_STEPS = 30, 4
 # A few proposals are far wider, or a chain could not leave a tail heavier than the normal's.
 _WIDE_SHARE, _WIDTH = 0.02, 3.0
 
@@ -84,7 +84,12 @@ class CallConditionals(Conditionals[CallTarget]):
         log_step = tuning.log_step
         if target.is_far_from_normal:
             end, log_step = move(
-                keys[2], point[:, None], value_and_grad, log_step, _LEAPS, normal.root[None]
+                keys[2],
+                point[:, None],
+                value_and_grad,
+                log_step,
+                _LEAPFROG_STEPS,
+                normal.root[None],
             )
             point, present = end[:, 0], ratio(end[:, 0])
         tuning = tuning._replace(log_step=log_step, used=tuning.used + 1, ratio=present)
