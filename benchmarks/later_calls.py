@@ -2,9 +2,9 @@
 
     python -m benchmarks.later_calls FOLDER [--logs covidaffect openplay]
 
-FOLDER holds covidaffect_log.csv and openplay_log.csv. The default and trees are fitted on the first 70% of the
-calls, and predict each later one from the calls before it. Open Play has no dates, so its numbered
-days are taken to follow each other. Boosted trees need scikit-learn.
+FOLDER holds covidaffect_log.csv and openplay_log.csv. The default and trees are fitted on the first
+70% of the calls, and predict each later one from the calls before it. Open Play has no dates, so
+its numbered days are taken to follow each other. Boosted trees need scikit-learn.
 """
 
 import argparse

@@ -48,6 +48,7 @@ _SECTIONS = {
     type=FILE,
     help="CSV or Parquet. By default plan.csv or, with no LOG, the file of the state's last plan.",
 )
+@click.option("--dry-run", is_flag=True, help="Print the summary, and write no file or state.")
 @click.option("--report", type=FILE, help="Also write the diagnostic report, as HTML.")
 @click.option(
     "--state",
@@ -226,7 +227,7 @@ def plan(
         )
         clock.lap("load")
         week = weekly.run(job, saved, machines, clock)
-    with having("The plan was written"):
+    with having("Nothing was changed" if job.dry_run else "The plan was written"):
         return Result(summary(week), facts(week), status=0 if week.passed else GATE_FAILED)
 
 

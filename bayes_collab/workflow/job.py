@@ -75,6 +75,7 @@ class Job:
     readmit: Sequence[str] = ()
     state: Path | None = None
     report: Path | None = None
+    dry_run: bool = False
 
     def __post_init__(self) -> None:
         if self.attempts is not None:

@@ -47,8 +47,8 @@ def facts(week: Week) -> dict[str, object]:
         "gain": week.round.record.get("gain"),
         "first_attempts": _first_attempts(week),
         "gate_passed": None if week.policy.verdict is None else week.passed,
-        "plan": week.job.out,
-        "report": None if week.report_error else week.job.report,
+        "plan": None if week.job.dry_run else week.job.out,
+        "report": None if week.report_error or week.job.dry_run else week.job.report,
         "seconds": week.seconds,
     }
 
@@ -224,6 +224,8 @@ def _strangers(week: Week) -> str:
 
 def _files(week: Week) -> list[str]:
     job = week.job
+    if job.dry_run:
+        return ["This was a dry run. Nothing was written, and the state is as it was."]
     written = [job.out, *([job.report] if job.report and not week.report_error else [])]
     seconds = (
         f"{step} {s:.2f}" for step, s in week.seconds.items() if step != "report" or job.report

@@ -76,6 +76,8 @@ def run(job: Job, saved: State | None, machines: Machines, clock: Stopwatch) -> 
     task = pooled(job, machines, task, scorer)
     round_ = round_for(task, scorer)  # to the plan,
     clock.lap("choose")
+    if job.dry_run:
+        return Week(job, task, round_, last, clock.seconds, None)
     save(job, task, round_)
     clock.lap("save")
     report_error = try_report(job, task, round_, last)  # and to the report
