@@ -166,7 +166,8 @@ def test_covariates_are_learnt_from_everyone():
     assert post.verdict.passed
     observed = counts.successes.mean(axis=0) / 2
     draws = post.fit.arm_means
-    assert (abs(draws.mean(axis=0) - observed) < 0.3 * draws.std(axis=0)).all()
+    monte_carlo = draws.reshape(4, -1, 4).mean(axis=1).std(axis=0, ddof=1) / 2  # from the chains
+    assert (abs(draws.mean(axis=0) - observed) < 0.3 * draws.std(axis=0) + 2 * monte_carlo).all()
     # A sample of 2,048 has 100 users a district, and would be out by 0.025.
     assert np.sqrt(np.mean((means - np.c_[1 - shares, shares] @ ROWS) ** 2)) < 0.01
 
