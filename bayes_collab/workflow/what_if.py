@@ -54,7 +54,7 @@ class Budgets:
 
     @property
     def passed(self) -> bool | None:
-        return self._policy.verdict and self._policy.verdict.passed
+        return None if self._policy.verdict is None else self._policy.verdict.passed
 
     def needed_for(self, share: float) -> Outcome | None:
         """The least budget that delivers this share of the messages, if any does."""
