@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 HIGHEST_PRICE = 100.0  # above any message's worth
-_MOST_STEPS = 30
+_MOST_STEPS = 64  # slots that fill together raise each other's prices, a little at each step
 # For the budget and for a slot's lines: the share of the room that prices aim to leave, how near
 # that they must come, and the first change of a price for each unit of relative error.
 _SPARE, _TOLERANCE, _GAIN = (0.003, 0.02), (0.004, 0.04), (0.4, 0.04)
