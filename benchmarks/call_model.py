@@ -108,6 +108,7 @@ class WithWeeklyDates(bc.ThompsonSampling):
 def dated(options: argparse.Namespace) -> None:
     problems = {name: name for name in SYNTHETIC}
     problems |= {name: options.data / f"{name}_matrix.csv" for name in REAL}
+    problems = {name: problems[name] for name in options.problems}
     policies = {"undated": bc.ThompsonSampling, "dated": WithWeeklyDates}
     runs = simulate(problems, policies, seeds=options.seeds, folder=options.runs / "dated").runs
     regrets = per_seed(runs, "regret").mean().unstack()
@@ -118,6 +119,7 @@ def main() -> None:
     parts = {part.__name__: part for part in (rota, speed, dated)}
     parser = parser_for(__doc__, "call_model", 3, list(parts))
     parser.add_argument("--users", type=int, nargs="+", default=[1000, 20_000, 200_000])
+    parser.add_argument("--problems", nargs="+", default=[*SYNTHETIC, *REAL])
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))
     options = parser.parse_args()
     for name in options.only:

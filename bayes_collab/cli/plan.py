@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 _GROUP_OPTIONS = ("coordinator", "processes", "process_id", "listen", "own_users")
 _SECTIONS = {
     "Start here": "state out report reading_timezone attempts roster",
-    "Days, times and limits": "calendar_* allowed capacity no_limits",
+    "Days, times and limits": "calendar_* allowed capacity no_limits dry_run",
     "People": "forget* readmit absent_weeks",
     "Slots": "arms add_arm retire_arm reading_slot_edges reading_split_weekend",
     "The dialler's file": "carry user_header",

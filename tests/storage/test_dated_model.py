@@ -59,7 +59,7 @@ def test_a_state_carries_on_under_the_call_model(name, tmp_path, monkeypatch):
     assert "DatedMixture" in repr(bc.load("state").posterior)
     assert json.loads(command("explain m0 --state state --json").stdout)["plan"]
     shutil.copy(FILES / "week-3.csv", ".")
-    said = command("plan week-3.csv --state state --start 2026-01-26 --draws 300").stdout
+    said = command("plan week-3.csv --state state --start 2026-01-26 --chains 4 --draws 400").stdout
     assert "CallRegression" in said and "gate: passed" in said
     policy = bc.load("state")
     assert len(policy.posterior.fit.observations.ordered) == policy.counts.trials.sum() > 300
