@@ -5,7 +5,6 @@ the pool that its users need at those prices, and plans alone within it.
 """
 
 from collections.abc import Callable, Collection
-from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -61,10 +60,7 @@ def borrowed(
 def with_borrowed(request: Request, amounts: Amounts) -> Request:
     """Raises InputError if no plan can meet the limits that result."""
     calendar = _calendar(request)
-    calendar = calendar.limited(calendar.budget + amounts[0], calendar.lines + amounts[1:])
-    assert request.allowed is not None
-    calendar.require_a_call_each(request.users, request.arms, request.allowed)
-    return replace(request, calendar=calendar)
+    return request.limited(calendar.budget + amounts[0], calendar.lines + amounts[1:])
 
 
 def _needs(

@@ -93,6 +93,13 @@ class Request:
             return replace(part, calendar=calendar)
         return part
 
+    def limited(self, budget: float, lines: np.ndarray | None = None) -> "Request":
+        """With other limits on its calendar. Raises InputError if no plan can meet them."""
+        assert self.calendar is not None and self.allowed is not None
+        calendar = self.calendar.limited(budget, self.calendar.lines if lines is None else lines)
+        calendar.require_a_call_each(self.users, self.arms, self.allowed)
+        return replace(self, calendar=calendar)
+
     def allowed_in(self, rows: slice) -> np.ndarray | None:
         return None if self.allowed is None else self.allowed[rows]
 

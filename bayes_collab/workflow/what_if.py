@@ -1,6 +1,5 @@
 """What the latest week's plan would deliver on other budgets. It fits once, and saves nothing."""
 
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -46,7 +45,7 @@ class Budgets:
         if not self.people or not task.state.history.counts.trials.any():
             raise InputError("the state needs people to plan for, and some calls to learn from")
         is_sampled = np.random.default_rng(0).permutation(self.people) < MOST_PEOPLE
-        self._sample = _on_budget(task.request, np.inf).part(is_sampled)
+        self._sample = task.request.limited(np.inf).part(is_sampled)
         self._policy.reseed(0)
         self._scorer = self._policy.fit(self._sample)
         self._is_hard = _hardest_fifth(self._sample, self._scorer)
@@ -70,10 +69,10 @@ class Budgets:
         return self.at(np.ceil(brentq(excess, least, most, xtol=_TOLERANCE * self.people)))
 
     def _at(self, budget: float) -> Outcome:
-        _on_budget(self._everyone, budget)  # so that an error is in the programme's own numbers
+        self._everyone.limited(budget)  # so that an error is in the programme's own numbers
         share = len(self._sample.users) / self.people
         self._policy.reseed(0)  # budgets then differ by more than luck
-        plan = self._policy.plan(_on_budget(self._sample, budget * share), self._scorer)
+        plan = self._policy.plan(self._sample.limited(budget * share), self._scorer)
         person = (plan.rows["attempt"].to_numpy() == 1).cumsum() - 1
         hardest = Plan(plan.rows[self._is_hard[person]], plan.posterior_sds).forecast()
         table = plan.forecast() / share
@@ -81,13 +80,6 @@ class Budgets:
         # Only a checked model of calls in order knows how sure its forecast of retries is.
         is_sure = self.passed and plan.posterior_sds
         return Outcome(budget, table if is_sure else table.assign(low=None, high=None))
-
-
-def _on_budget(request: Request, budget: float) -> Request:
-    assert request.calendar is not None and request.allowed is not None
-    calendar = request.calendar.limited(budget, request.calendar.lines)
-    calendar.require_a_call_each(request.users, request.arms, request.allowed)
-    return replace(request, calendar=calendar)
 
 
 def _hardest_fifth(request: Request, scorer: Scorer) -> np.ndarray:
