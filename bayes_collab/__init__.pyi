@@ -20,9 +20,11 @@ from .policies.contextual_thompson import ContextualThompson as ContextualThomps
 from .policies.real.bandit import RealBandit as RealBandit
 from .policies.thompson import ThompsonSampling as ThompsonSampling
 from .samplers.kernels.gibbs import Gibbs as Gibbs
+from .samplers.kernels.laplace import Laplace as Laplace
 from .samplers.kernels.numpyro_kernel import NumPyroKernel as NumPyroKernel
 from .samplers.kernels.nuts import NUTS as NUTS
 from .samplers.kernels.sgld import SGLD as SGLD
+from .samplers.kernels.svi import SVI as SVI
 from .samplers.protocol import Kernel as Kernel
 from .samplers.protocol import Sampler as Sampler
 from .storage.model_file import load_model as load_model

@@ -7,12 +7,14 @@ from bayes_collab.inference.gate import FEWEST_DRAWS, Gate
 from bayes_collab.inference.monitoring import Monitor
 from bayes_collab.inference.verdict import Verdict, judged
 from bayes_collab.models.draws import Draws
+from bayes_collab.samplers.importance import ImportanceRun
 from bayes_collab.samplers.runner import Run
 
 _FAIR_TRIAL = 500  # draws: shorter chains usually need only to go on
 # A round starts with enough draws for this multiple of the least ESS, by the last round's pace.
 _ESS_MARGIN, _FASTEST_SHRINKING = 1.5, 0.75
 _QUICK_EXTENSIONS = 2
+_HOPELESS_K = 1.0
 _LINEAGE_ALLOWANCE = 4  # times the gate's longest chain: about what tempering would cost
 
 _RESAMPLED = "Each chain went on from its own draws of the last round, by sequential Monte Carlo."
@@ -20,8 +22,12 @@ _SHORTENED = "Too many transitions diverged, so the chains went on with smaller 
 TEMPERED = "The chains mixed slowly, and went on by parallel tempering."
 
 
-def sample_until_passed(run: Run, length: int, monitor: Monitor) -> tuple[Draws, Verdict]:
+def sample_until_passed(
+    run: Run | ImportanceRun, length: int, monitor: Monitor
+) -> tuple[Draws, Verdict]:
     """Take `length` draws a chain, and double them after each failure, as the gate allows."""
+    if isinstance(run, ImportanceRun):
+        return _resample_until_passed(run, length, monitor)
     gate, note = monitor.gate, _RESAMPLED if run.resampled_length else None
     lengths = [length << extension for extension in range(gate.extensions + 1)]
     draws = run.sample(min(max(length, run.resampled_length), lengths[-1]))
@@ -59,7 +65,9 @@ def sample_until_passed(run: Run, length: int, monitor: Monitor) -> tuple[Draws,
     return draws, replace(verdict, notes=(*verdict.notes, note)) if note else verdict
 
 
-def sample_briefly(run: Run, length: int, monitor: Monitor) -> tuple[Draws, Verdict]:
+def sample_briefly(
+    run: Run | ImportanceRun, length: int, monitor: Monitor
+) -> tuple[Draws, Verdict]:
     """The same with no tempering, and giving up as soon as a few doublings would not do."""
     gate, draws = monitor.gate, run.sample(length)
     longest = length << min(gate.extensions, _QUICK_EXTENSIONS)
@@ -69,6 +77,20 @@ def sample_briefly(run: Run, length: int, monitor: Monitor) -> tuple[Draws, Verd
         if verdict.passed or verdict.draws >= longest or verdict.diagnosis != "too few draws":
             return draws, verdict
         if _ESS_MARGIN * _least_ess(verdict) * longest / verdict.draws < gate.ess:
+            return draws, verdict
+        draws = run.sample(verdict.draws)
+
+
+def _resample_until_passed(
+    run: ImportanceRun, length: int, monitor: Monitor
+) -> tuple[Draws, Verdict]:
+    """More proposals raise the ESS and sharpen Pareto k, but cannot mend an approximation."""
+    draws = run.sample(length)
+    while True:
+        verdict = monitor.judge(draws)
+        is_poor = (verdict.pareto_k or 0) > _HOPELESS_K or verdict.diagnosis == "separate modes"
+        is_longest = verdict.draws >= length << monitor.gate.extensions
+        if verdict.passed or is_poor or is_longest or _is_hopeless(verdict):
             return draws, verdict
         draws = run.sample(verdict.draws)
 

@@ -17,7 +17,7 @@ from bayes_collab.models.blocks import Layout
 from bayes_collab.models.draws import Draws
 from bayes_collab.models.sites import Position
 from bayes_collab.models.target import Cells, Target
-from bayes_collab.samplers.runner import Run
+from bayes_collab.samplers.runner import Run, started
 
 
 def extended(
@@ -39,7 +39,7 @@ def extended(
     draws = draws or length
     cells = cells_named(fit.monitored, fit.table.arms)
     target, layout, calls = _posterior(fit, cells)
-    run = Run(
+    run = started(
         replace(settings.sampler, chains=chains),
         target,
         layout,
@@ -50,7 +50,10 @@ def extended(
     )
     # Plain draws would not keep up the pace of tempered ones.
     growth = 1 if "swap_acceptance" in fit.draws.statistics else 1 + draws / length
-    if is_tempered := needs_tempering(run, verdict, settings.gate, growth):
+    is_tempered = False
+    if isinstance(run, Run) and (
+        is_tempered := needs_tempering(run, verdict, settings.gate, growth)
+    ):
         run.temper()
     monitor, added = Monitor.of(settings, fit.table.arms, cells), run.sample(draws)
     kept = _joined(fit.draws, added)

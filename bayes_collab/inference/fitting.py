@@ -36,9 +36,10 @@ from bayes_collab.models.sites import Position
 from bayes_collab.models.tracing import NumPyroModel, unconstrain
 from bayes_collab.progress import shown
 from bayes_collab.samplers.chain import WarmStart
+from bayes_collab.samplers.importance import ImportanceRun
 from bayes_collab.samplers.peers import ALONE, Peers
 from bayes_collab.samplers.protocol import Sampler
-from bayes_collab.samplers.runner import Run
+from bayes_collab.samplers.runner import Run, started
 
 NO_DATA = "There are no observations yet, so the prior was sampled directly."
 
@@ -160,6 +161,7 @@ def fit_observations(
             fitted, verdict, ended = chains.pooled(observations, route)
         else:
             fitted, verdict, ended = chains.exact(observations, route.fitted(observations))
+        verdict = _noting_bias(verdict, settings.sampler)
     if isinstance(settings.model, HasTerms):
         verdict = replace(verdict, notes=(*verdict.notes, *settings.model.notes(observations)))
     return Posterior(fitted, verdict), ended
@@ -180,7 +182,7 @@ class _Chains:
         settings, layout = self.settings, Layout.of(len(fitted.users))
         cells = monitored_cells(fitted.trials.shape, self.rng)
         target = settings.model.target(observations, fitted.users, layout, cells)
-        run = Run(
+        run = started(
             settings.sampler,
             target,
             layout,
@@ -244,6 +246,11 @@ def _noting_sample(verdict: Verdict, fitted: int, users: int) -> Verdict:
     return replace(verdict, notes=(note, *verdict.notes)) if fitted < users else verdict
 
 
+def _noting_bias(verdict: Verdict, sampler: Sampler) -> Verdict:
+    note = f"Approximation: {type(sampler).__name__}'s draws are not exact. {sampler.caveat}"
+    return verdict if sampler.is_exact else replace(verdict, notes=(note, *verdict.notes))
+
+
 def fit_regression(
     settings: FitSettings,
     sums: Sums,
@@ -255,14 +262,16 @@ def fit_regression(
     """A fit of a LowRankRegression, which has features in place of users."""
     cells = monitored_cells(sums.moment.shape, rng)
     target = RegressionTarget.of_sums(settings.model, sums, cells)
-    run = Run(settings.sampler, target, Layout.of(0), rng, calls=int(sums.pulls), warm=warm)
+    run = started(settings.sampler, target, Layout.of(0), rng, calls=int(sums.pulls), warm=warm)
     names = [f"B[{arms[arm]}, {feature}]" for arm, feature in zip(*cells, strict=True)]
-    return _sample(run, settings, Monitor(settings.gate, [], names))
+    draws, verdict, ended = _sample(run, settings, Monitor(settings.gate, [], names))
+    return draws, _noting_bias(verdict, settings.sampler), ended
 
 
 def _sample(
-    run: Run, settings: FitSettings, monitor: Monitor
+    run: Run | ImportanceRun, settings: FitSettings, monitor: Monitor
 ) -> tuple[Draws, Verdict, WarmStart | None]:
     """After a failure the next chains start afresh, unless these were close and only too short."""
     draws, verdict = sample_until_passed(run, settings.sampler.draws, monitor)
-    return draws, verdict, run.warm_start() if verdict.passed or run.has_particles else None
+    goes_on = isinstance(run, Run) and (verdict.passed or run.has_particles)
+    return draws, verdict, run.warm_start() if goes_on else None

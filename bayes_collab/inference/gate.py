@@ -18,11 +18,12 @@ from bayes_collab.errors import (
     require_one_of,
     require_whole,
 )
-from bayes_collab.inference import arviz_bridge
+from bayes_collab.inference import arviz_bridge, statistics
 from bayes_collab.inference.diagnosis import APART_RHAT, are_in_separate_modes
 from bayes_collab.inference.verdict import Diagnosis, Verdict, judged
 
 _DIVERGENT_SHARE = 0.01
+_FEWEST_RATIOS, _LARGEST_K = 25, 99.0
 FEWEST_DRAWS = 4  # ArviZ's own minimum
 _RATES = ("log_likelihood", "arm_mean", "theta")  # what plans rest on, so never to be ignored
 
@@ -33,6 +34,10 @@ _TOO_FEW = (
 _MODES = (
     "Each chain mixes well alone, so they sit in separate modes, and more draws are unlikely to "
     "help."
+)
+_POOR = (
+    "The approximation is too far from the posterior: Pareto k is {:.2f}, and may be at most "
+    "{:.2f}. Use an exact sampler, such as the default."
 )
 _RANK = "a lower rank or, if the users fall into more groups than the rank, a higher one."
 _PRIORS = "tighter priors, or constraints that leave the model one way to explain the data."
@@ -107,6 +112,7 @@ class Gate:
         *,
         cells: Mapping[str, ArrayLike] | None = None,
         diverging: ArrayLike | None = None,
+        log_ratios: ArrayLike | None = None,
         has_rank: bool | None = None,
     ) -> Verdict:
         """Judge draws from any source.
@@ -115,6 +121,8 @@ class Gate:
             quantities: Chains x draws by name. Each must meet the limits, unless it is ignored.
             cells: The same, but 5% of these may fall short.
             diverging: Chains x draws: whether each transition diverged.
+            log_ratios: Chains x draws, if these were resampled from an approximation: the log of
+                the posterior's density over the approximation's, at each proposal.
             has_rank: Whether the model has a rank to change, if known. It only shapes the advice.
 
         Returns:
@@ -134,15 +142,20 @@ class Gate:
             index=pd.Index([*quantities, *cells], name="quantity"),
         ).assign(rhat=np.nan, ess_bulk=np.nan, ess_tail=np.nan, passed=False)
         diagnosis: Diagnosis | None = "defect"
+        pareto_k = None
         if not (reasons := _defects(draws, table.index)):
-            table["rhat"] = arviz_bridge.rhat(draws)
-            table["ess_bulk"] = arviz_bridge.ess(draws, "bulk")
-            table["ess_tail"] = arviz_bridge.ess(draws, "tail")
+            table["rhat"] = statistics.rhat(draws)
+            table["ess_bulk"] = statistics.ess(draws, "bulk")
+            table["ess_tail"] = statistics.ess(draws, "tail")
             is_long_enough = (table[["ess_bulk", "ess_tail"]] >= self.ess).all(axis=1)
             table["passed"] = (table["rhat"] <= self.rhat) & is_long_enough
             diagnosis, reasons = self._shortfalls(draws, table, has_rank)
             if divergences := _divergences(diverging):
                 diagnosis, reasons = diagnosis or "divergences", reasons + divergences
+            if log_ratios is not None:
+                pareto_k, limit = _pareto_k(np.asarray(log_ratios))
+                if pareto_k > limit:  # then nothing else about the draws can be read
+                    diagnosis, reasons = "poor approximation", [_POOR.format(pareto_k, limit)]
         return Verdict(
             passed=not reasons,
             reasons=tuple(reasons),
@@ -151,6 +164,7 @@ class Gate:
             notes=(f"The gate was told to ignore {', '.join(ignored)}.",) if ignored else (),
             chains=draws.shape[0],
             draws=draws.shape[1],
+            pareto_k=pareto_k,
         )
 
     def enforce(self, verdict: Verdict, consequence: str) -> None:
@@ -244,6 +258,14 @@ def _defects(draws: Stacked, names: pd.Index) -> list[str]:
             "probabilities between 0 and 1, or try another sampler."
         ]
     return []
+
+
+def _pareto_k(log_ratios: np.ndarray) -> tuple[float, float]:
+    """And its limit. A tail that cannot be fitted fails, with a k that JSON can hold."""
+    if log_ratios.size < _FEWEST_RATIOS or not np.isfinite(log_ratios).all():
+        return _LARGEST_K, 0.7
+    k, limit = arviz_bridge.pareto_k(log_ratios)
+    return float(np.fmin(k, _LARGEST_K)), limit
 
 
 def _divergences(diverging: ArrayLike | None) -> list[str]:

@@ -14,6 +14,7 @@ from bayes_collab.inference.verdict import Verdict
 from bayes_collab.models.draws import Draws
 from bayes_collab.models.sites import Arrays
 from bayes_collab.models.target import Cells
+from bayes_collab.samplers.importance import LOG_RATIO
 
 MONITORED_CELLS = 200
 _CELL = "theta[row "
@@ -46,6 +47,7 @@ class Monitor:
             self._globals(draws),
             cells=self._cells(draws) if with_cells else None,
             diverging=draws.statistics.get("diverging"),
+            log_ratios=draws.statistics.get(LOG_RATIO),
             has_rank=self.has_rank,
         )
 

@@ -14,7 +14,14 @@ STATISTICS = ["rhat", "ess_bulk", "ess_tail"]
 COLUMNS = ["kind", *STATISTICS, "passed"]
 CELL_SHARE = 0.95
 
-Diagnosis = Literal["too few draws", "separate modes", "parameters only", "divergences", "defect"]
+Diagnosis = Literal[
+    "too few draws",
+    "separate modes",
+    "parameters only",
+    "divergences",
+    "poor approximation",
+    "defect",
+]
 
 
 def _empty_table() -> pd.DataFrame:
@@ -41,6 +48,7 @@ class Verdict:
         notes: Any approximation behind the draws, and anything that the gate was told to ignore.
         chains: How many chains were judged.
         draws: How many draws each had, after any extensions.
+        pareto_k: How heavy the tail of the importance ratios is, under `Laplace` and `SVI`.
     """
 
     passed: bool
@@ -50,6 +58,7 @@ class Verdict:
     notes: tuple[str, ...] = ()
     chains: int = 0
     draws: int = 0
+    pareto_k: float | None = None
 
     def __repr__(self) -> str:
         return "\n  ".join([self.headline(), *self.reasons, *self.notes])
@@ -72,6 +81,8 @@ class Verdict:
             f"{self.chains} chains x {self.draws} draws, worst R-hat {rows['rhat'].max():.3f}, "
             f"least ESS {np.floor(rows[['ess_bulk', 'ess_tail']].min(axis=None)):.0f}"
         )
+        if self.pareto_k is not None:
+            figures = f"approximate, Pareto k {self.pareto_k:.2f}, {figures}"
         cells = self.table["passed"][self.table["kind"] == "cell"]
         if short := len(cells) - cells.sum():
             excused = ", apart from" if len(rows) < len(self.table) else ", with"
@@ -90,6 +101,7 @@ class Verdict:
             "notes": list(self.notes),
             "chains": int(self.chains),
             "draws": int(self.draws),
+            "pareto_k": self.pareto_k,
             "table": {
                 "quantity": self.table.index.tolist(),
                 "kind": self.table["kind"].tolist(),
@@ -115,4 +127,5 @@ class Verdict:
             notes=tuple(record["notes"]),
             chains=record["chains"],
             draws=record["draws"],
+            pareto_k=record.get("pareto_k"),
         )

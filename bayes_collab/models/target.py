@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Generic, NamedTuple, Self, TypeVar
+from typing import ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -236,6 +236,30 @@ class Target(Generic[ModelT]):
 
     def _origin(self) -> Position:
         return trace_at(self.model, take_block(self.local.data.inputs, 0), {}).position()
+
+
+class NormalLike(Protocol):
+    @property
+    def centre(self) -> Float[PyTree, " shared"]: ...
+
+    @property
+    def root(self) -> Float[PyTree, "shared shared"]:
+        """Lower triangular. R'R is the covariance."""
+
+
+@runtime_checkable
+class HasNormal(Protocol):
+    """A target that has found its own normal approximation, over the flattened sites."""
+
+    @property
+    def normal(self) -> NormalLike: ...
+
+
+def scale_sites(target: Target) -> list[str]:
+    """The shared sites that are positive and not bounded above."""
+    found: list[str] = []
+    jax.eval_shape(lambda: found.extend(target._shared_trace({}).scales()))  # noqa: SLF001
+    return found
 
 
 def block_baselines(target: Target, position: Position) -> Float[Array, " blocks"]:

@@ -11,7 +11,7 @@ import numpy as np
 from jax.extend.core import Literal
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 from numpyro import handlers
-from numpyro.distributions import biject_to
+from numpyro.distributions import biject_to, constraints
 from numpyro.distributions.transforms import Transform
 
 from bayes_collab.errors import InputError
@@ -65,6 +65,14 @@ class Trace(NamedTuple):
             if (site["type"] == "deterministic" or _is_latent(site))
             and (is_per_user(site) or name == "theta") == per_user
         }
+
+    def scales(self) -> list[str]:
+        """The shared latent sites that have only a lower bound."""
+        supports = {site["name"]: site["fn"].support for site in self._latent(per_user=False)}
+        kinds = type(constraints.positive), type(constraints.nonnegative)
+        return [
+            x for x, y in supports.items() if isinstance(getattr(y, "base_constraint", y), kinds)
+        ]
 
     def _random(self, per_user: bool) -> list[Site]:
         sites = (site for site in self.sites.values() if site["type"] == "sample")

@@ -75,15 +75,8 @@ class Chain:
         )
 
     def move_to(self, start: Position) -> None:
-        """`start` is not in blocks. A site or a later user that it lacks stays where it is."""
-        shared, local = jax.device_get(self.state.position)
-        for name, values in start.shared.items():
-            shared[name] = values.astype(shared[name].dtype)
-        for name, values in start.local.items():
-            rows = self._layout.merge(local[name]).copy()
-            rows[: len(values)] = values
-            local[name] = self._layout.split(rows)
-        self.state = self.state._replace(position=jax.device_put(Position(shared, local)))
+        position = moved(jax.device_get(self.state.position), start, self._layout)
+        self.state = self.state._replace(position=jax.device_put(position))
 
     def branch(self, starts: list[Position]) -> None:
         """Share the draws between lineages from these points, which have only shared sites."""
@@ -160,6 +153,18 @@ class Chain:
 
     def _seed(self, *shape: int) -> np.ndarray:
         return self._rng.integers(2**32, size=(*shape, 2), dtype=np.uint32)
+
+
+def moved(position: Position, start: Position, layout: Layout) -> Position:
+    """`start` is not in blocks. A site or a later user that it lacks stays where it is."""
+    shared, local = map(dict, position)
+    for name, values in start.shared.items():
+        shared[name] = values.astype(shared[name].dtype)
+    for name, values in start.local.items():
+        rows = layout.merge(local[name]).copy()
+        rows[: len(values)] = values
+        local[name] = layout.split(rows)
+    return Position(shared, local)
 
 
 def stacked(trees: list[PyTree]) -> PyTree:

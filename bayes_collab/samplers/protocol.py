@@ -68,7 +68,10 @@ class Sampler(Config, ABC):
     warmup: Warmup = 200
     draws: Length = 200
 
-    is_exact: ClassVar[bool] = True  # the conformance tests allow the others a small bias
+    is_exact: ClassVar[bool] = True  # if not, the verdict says so, with the caveat
+    caveat: ClassVar[str] = (
+        "The gate cannot see their bias, so confirm results with an exact sampler."
+    )
     retunes_while_sampling: ClassVar[bool] = False
 
     @abstractmethod

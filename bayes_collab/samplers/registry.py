@@ -9,5 +9,7 @@ SAMPLERS = Registry(
         "bayes_collab.samplers.kernels.sgld:SGLD",
         presets={"sgld": {"scheme": "full"}, "sgld-alternating": {"scheme": "alternating"}},
     ),
+    laplace=Entry("bayes_collab.samplers.kernels.laplace:Laplace"),
+    svi=Entry("bayes_collab.samplers.kernels.svi:SVI"),
     numpyro=Entry("bayes_collab.samplers.kernels.numpyro_kernel:NumPyroKernel"),
 )

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from threading import Event
+from typing import Any
 
 import jax
 import numpy as np
@@ -18,12 +19,21 @@ from bayes_collab.models.sites import Position
 from bayes_collab.models.target import Target
 from bayes_collab.progress import logged
 from bayes_collab.samplers.chain import Chain, WarmStart, stacked
+from bayes_collab.samplers.importance import Approximation, ImportanceRun
 from bayes_collab.samplers.kernels.tempering import Tempered
 from bayes_collab.samplers.particles import Particles
 from bayes_collab.samplers.peers import ALONE, Peers
 from bayes_collab.samplers.programs import Programs, log_likelihoods
 from bayes_collab.samplers.protocol import Sampler
 from bayes_collab.samplers.warmup import Window, cold_windows, lineage_windows, warm_windows
+
+
+def started(sampler: Sampler, *arguments: Any, **options: Any) -> "Run | ImportanceRun":
+    """Ready to sample. The arguments are those of `Run`."""
+    if not isinstance(sampler, Approximation):
+        return Run(sampler, *arguments, **options)
+    unused = ("warm", "progress")  # an approximation starts afresh, and is soon done
+    return ImportanceRun(sampler, *arguments, **{x: options[x] for x in options if x not in unused})
 
 
 class Run:

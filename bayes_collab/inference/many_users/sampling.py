@@ -15,7 +15,7 @@ from bayes_collab.models.draws import Draws
 from bayes_collab.models.sites import Arrays, Position
 from bayes_collab.samplers.chain import WarmStart
 from bayes_collab.samplers.protocol import Sampler
-from bayes_collab.samplers.runner import Run
+from bayes_collab.samplers.runner import started
 
 _WARMUP_SHARE = 0.4  # the chains start in the bulk, and have only their steps to learn
 _CHECKED_DRAWS = 4
@@ -41,7 +41,7 @@ def sample_anchored(
     sampler = replace(sampler, warmup=round(_WARMUP_SHARE * sampler.warmup))
     # A mode that was still rising is not known well enough for the narrowest draws.
     for power in dict.fromkeys([1] * mode.has_converged + [least**0.5, least]):
-        run = Run(
+        run = started(
             sampler,
             posterior.target(mode.shared, mode.found, power),
             posterior.layout,
@@ -77,7 +77,7 @@ def _starts(
 
     def ends(chains: int) -> list[Arrays]:
         own, alone = replace(sampler, chains=chains), posterior.sample.alone()
-        run = Run(
+        run = started(
             own,
             alone,
             posterior.layout,

@@ -1,0 +1,85 @@
+"""NumPyro's stochastic variational inference, with a full-rank normal."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import numpyro.infer
+from jaxtyping import Array
+
+from bayes_collab.models.target import Target, scale_sites
+from bayes_collab.samplers.flat_density import FlatDensity, Point, position_at
+from bayes_collab.samplers.importance import Approximation
+from bayes_collab.samplers.keys import Seed, key_of
+from bayes_collab.samplers.normal import Normal, expansion
+from bayes_collab.samplers.protocol import Warmup
+
+_PARTICLES = 8
+_FIRST_RATE, _LAST_RATE = 0.1, 0.003
+_SCALE_SD = 0.2
+
+
+@dataclass(frozen=True, kw_only=True)
+class SVI(Approximation):
+    """An approximate fit: the normal nearest the posterior, corrected by importance resampling.
+
+    It starts from the curvature at a mode, and takes `warmup` steps of Adam. It is slower than
+    Laplace, and can be closer where the posterior is skewed. The gate judges it by Pareto k.
+
+    Example:
+        >>> SVI(warmup=1000)
+        SVI(chains=4, warmup=1000, draws=200)
+    """
+
+    warmup: Warmup = 400
+
+    def fitted(self, density: FlatDensity, start: Point, rng: np.random.Generator) -> Normal:
+        # Scales stay where they start, since a multilevel model's joint mode is of no use.
+        is_free = ~density.flags(scale_sites(density.target))
+        is_free |= not is_free.any()
+        centre, root = start.copy(), _SCALE_SD * np.eye(len(start))
+        centre[is_free], root[np.ix_(is_free, is_free)] = expansion(density, start, is_free).normal
+        seed = rng.integers(2**32, size=2, dtype=np.uint32)
+        first = centre.astype(np.float32), root.astype(np.float32)
+        shift, factor = density.run(_optimised, *first, seed, np.int32(self.warmup))
+        return Normal(centre + shift @ root, factor @ root)
+
+
+def _optimised(
+    target: Target, centre: Array, root: Array, seed: Seed, steps: Array
+) -> tuple[Array, Array]:
+    """The shift and the factor, in coordinates in which the first normal is standard."""
+    size = len(centre)
+    standard = dist.Normal().expand([size]).to_event(1)
+
+    def triangular(free: Array) -> Array:
+        # Adam moves each entry alike, and a column has up to `size` of them.
+        return jnp.tril(free, -1) / size**0.5 + jnp.diag(jnp.exp(jnp.diag(free)))
+
+    def model() -> None:
+        offset = numpyro.sample("offset", standard.mask(False))
+        numpyro.factor("posterior", target.log_density(position_at(target, centre + offset @ root)))
+
+    def guide() -> None:
+        shift = numpyro.param("shift", jnp.zeros(size))
+        factor = triangular(numpyro.param("factor", jnp.zeros((size, size))))
+        offset = shift + standard.sample(numpyro.prng_key()) @ factor
+        # "Sticking the landing" (Roeder et al., 2017): at the optimum the gradient has no noise.
+        fixed = dist.MultivariateNormal(
+            *jax.lax.stop_gradient((shift[::-1], None, None, factor.T[::-1, ::-1]))
+        )
+        numpyro.sample("offset", dist.Delta(offset, fixed.log_prob(offset[::-1]), event_dim=1))
+
+    def rate(step: Array) -> Array:
+        return _FIRST_RATE * (_LAST_RATE / _FIRST_RATE) ** (step / steps)
+
+    loss = numpyro.infer.Trace_ELBO(_PARTICLES)
+    svi = numpyro.infer.SVI(model, guide, numpyro.optim.Adam(rate), loss)
+    state = jax.lax.fori_loop(
+        0, steps, lambda _, x: svi.stable_update(x)[0], svi.init(key_of(seed))
+    )
+    found = svi.get_params(state)
+    return found["shift"], triangular(found["factor"])
