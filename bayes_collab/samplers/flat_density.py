@@ -47,7 +47,7 @@ class FlatDensity:
         return self.run(_start, rng.integers(2**32, size=2, dtype=np.uint32))
 
     def value_and_grad(self, point: Point) -> tuple[float, Point]:
-        value, gradient = self.run(_value_and_grad, point.astype(self._dtype))
+        value, gradient = self.run(flat_value_and_grad, point.astype(self._dtype))
         return float(value), gradient.astype(float)
 
     def gradients(self, points: Points) -> Points:
@@ -70,8 +70,7 @@ class FlatDensity:
         return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:count], *parts)
 
 
-def position_at(target: Target, point: Array) -> Position:
-    """The reverse of `FlatDensity.flattened`, while JAX traces."""
+def _position_at(target: Target, point: Array) -> Position:
     zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), _shapes_of(target))
     return ravel_pytree(zeros)[1](point)
 
@@ -84,18 +83,18 @@ def _start(target: Target, seed: Seed) -> Position:
     return target.start(key_of(seed))
 
 
-def _value_and_grad(target: Target, point: Array) -> tuple[Scalar, Array]:
-    value, gradient = target.value_and_grad(position_at(target, point))
+def flat_value_and_grad(target: Target, point: Array) -> tuple[Scalar, Array]:
+    value, gradient = target.value_and_grad(_position_at(target, point))
     return value, ravel_pytree(gradient)[0]
 
 
 def _gradients(target: Target, points: Array) -> Array:
-    return jax.vmap(lambda point: _value_and_grad(target, point)[1])(points)
+    return jax.vmap(lambda point: flat_value_and_grad(target, point)[1])(points)
 
 
 def _scored(target: Target, points: Array, seeds: Array) -> Scored:
     def one(point: Array, seed: Seed) -> PyTree:
-        position = position_at(target, point)
+        position = _position_at(target, point)
         generated, _ = target.generate(key_of(seed), position)
         return Scored(target.log_density(position), generated, position)  # type: ignore[arg-type]
 

@@ -21,6 +21,11 @@ class Normal(NamedTuple):
     centre: Point
     root: Float[np.ndarray, "values values"]
 
+    @classmethod
+    def of(cls, points: Points) -> "Normal":
+        centre = points.mean(axis=0)
+        return cls(centre, _triangular(points - centre) / len(points) ** 0.5)
+
     def draw(self, rng: np.random.Generator, count: int) -> tuple[Points, Float[np.ndarray, " n"]]:
         noise = rng.standard_normal((count, len(self.centre)))
         return self.centre + noise @ self.root, log_density(noise, np.diag(self.root))
@@ -63,13 +68,17 @@ def expansion(
         skew = slope + ((above + below) / 2 - slope).sum(axis=0)
         shift = (skew @ vectors / values**0.5).clip(-_LARGEST_SHIFT, _LARGEST_SHIFT)
         wide = (vectors / values**0.5).T @ root
-        # A triangular root with a positive diagonal is unique, so roots can be interpolated.
-        root = np.linalg.qr(wide[:, ::-1], mode="r")[::-1, ::-1]
-        root = root * np.sign(np.diag(root))[:, None]
+        root = _triangular(wide)
         if abs(np.log(values)).max(initial=0) < np.log(_SETTLED):
             break
     log_mass = height + np.log(np.diag(root)).sum() + shift @ shift / 2
     return Expansion(mode, Normal(mode[is_free] + shift @ wide, root), log_mass)
+
+
+def _triangular(rows: Points) -> np.ndarray:
+    """The one lower triangular R with R'R = rows'rows and a positive diagonal."""
+    root = np.linalg.qr(rows[:, ::-1], mode="r")[::-1, ::-1]
+    return root * np.sign(np.diag(root))[:, None]
 
 
 def _climbed(density: FlatDensity, start: Point, steps: Points) -> tuple[Point, float, Point]:

@@ -10,24 +10,24 @@ import numpyro.distributions as dist
 import numpyro.infer
 from jaxtyping import Array
 
-from bayes_collab.models.target import Target, scale_sites
-from bayes_collab.samplers.flat_density import FlatDensity, Point, position_at
-from bayes_collab.samplers.importance import Approximation
+from bayes_collab.models.target import Target
+from bayes_collab.samplers.flat_density import FlatDensity, Point, flat_value_and_grad
+from bayes_collab.samplers.kernels.laplace import Laplace
 from bayes_collab.samplers.keys import Seed, key_of
-from bayes_collab.samplers.normal import Normal, expansion
+from bayes_collab.samplers.normal import Normal
 from bayes_collab.samplers.protocol import Warmup
 
 _PARTICLES = 8
 _FIRST_RATE, _LAST_RATE = 0.1, 0.003
-_SCALE_SD = 0.2
+_DRAWS_A_VALUE = 20
 
 
 @dataclass(frozen=True, kw_only=True)
-class SVI(Approximation):
+class SVI(Laplace):
     """An approximate fit: the normal nearest the posterior, corrected by importance resampling.
 
-    It starts from the curvature at a mode, and takes `warmup` steps of Adam. It is slower than
-    Laplace, and can be closer where the posterior is skewed. The gate judges it by Pareto k.
+    It starts from Laplace's approximation, and takes `warmup` steps of Adam. It can be closer where
+    the posterior is skewed, but cannot follow a funnel. The gate judges it by Pareto k.
 
     Example:
         >>> SVI(warmup=1000)
@@ -37,11 +37,10 @@ class SVI(Approximation):
     warmup: Warmup = 400
 
     def fitted(self, density: FlatDensity, start: Point, rng: np.random.Generator) -> Normal:
-        # Scales stay where they start, since a multilevel model's joint mode is of no use.
-        is_free = ~density.flags(scale_sites(density.target))
-        is_free |= not is_free.any()
-        centre, root = start.copy(), _SCALE_SD * np.eye(len(start))
-        centre[is_free], root[np.ix_(is_free, is_free)] = expansion(density, start, is_free).normal
+        proposal = super().fitted(density, start, rng)
+        if not isinstance(proposal, Normal):
+            proposal = Normal.of(proposal.draw(rng, _DRAWS_A_VALUE * density.size)[0])
+        centre, root = proposal
         seed = rng.integers(2**32, size=2, dtype=np.uint32)
         first = centre.astype(np.float32), root.astype(np.float32)
         shift, factor = density.run(_optimised, *first, seed, np.int32(self.warmup))
@@ -61,7 +60,10 @@ def _optimised(
 
     def model() -> None:
         offset = numpyro.sample("offset", standard.mask(False))
-        numpyro.factor("posterior", target.log_density(position_at(target, centre + offset @ root)))
+        point = centre + offset @ root
+        with numpyro.handlers.block():  # the target runs a model of its own
+            value, gradient = flat_value_and_grad(target, jax.lax.stop_gradient(point))
+        numpyro.factor("posterior", value + gradient @ (point - jax.lax.stop_gradient(point)))
 
     def guide() -> None:
         shift = numpyro.param("shift", jnp.zeros(size))
