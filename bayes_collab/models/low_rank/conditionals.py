@@ -25,6 +25,7 @@ from bayes_collab.models.target import Block, Target
 
 _USER_LEAPFROG_STEPS = 3
 _ARM_LEAPFROG_STEPS = 3
+_REACH = 3.0  # in log odds
 # Annealing is slowed until it costs as much as for so many users, so a large log pays nothing.
 _SLOWED_USERS, _MOST_SLOWING = 1024, 8
 
@@ -64,7 +65,9 @@ class LowRankConditionals(Conditionals[Target]):
 
     def retune(self, target: Target, position: Position, tuning: Tuning) -> Tuning:
         y = position.shared["v"]
-        V, slope = jax.jvp(self._rates, (y,), (jnp.ones_like(y),))
+        # From a flat tail a path soon reaches steeper ground, and would diverge there.
+        inner = y - jnp.clip(y, -_REACH, _REACH)
+        V, slope = self._rates(y), jax.jvp(self._rates, (inner,), (jnp.ones_like(y),))[1]
 
         def visit(_: Array, block: Block, x: Array) -> tuple[Array, Array]:
             U = _blends(x.T, block)
