@@ -8,7 +8,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import xarray as xr
-from jaxtyping import Float
 
 from bayes_collab.inference.statistics import Chains, PerQuantity, ess
 
@@ -55,9 +54,3 @@ def psis_loo(
         found = az.loo(data, pointwise=True, reff=1.0 if is_independent else efficiency)
     elpd = found.loo_i / _LEGACY_SCALES[found.scale] if _IS_LEGACY else found.elpd_i
     return np.asarray(elpd), np.asarray(found.pareto_k), float(found.good_k)
-
-
-def pareto_k(log_ratios: Float[np.ndarray, "chains draws"]) -> tuple[float, float]:
-    """Of independent importance ratios: their tail's shape, and the highest that is reliable."""
-    _, k, limit = psis_loo(-log_ratios[..., None].astype(np.float64), is_independent=True)
-    return float(k[0]), limit

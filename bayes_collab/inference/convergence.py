@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 
-from bayes_collab.inference.diagnosis import APART_RHAT
 from bayes_collab.inference.gate import FEWEST_DRAWS, Gate
 from bayes_collab.inference.monitoring import Monitor
-from bayes_collab.inference.verdict import Verdict, judged
+from bayes_collab.inference.verdict import APART_RHAT, Verdict, judged
 from bayes_collab.models.draws import Draws
 from bayes_collab.samplers.importance import ImportanceRun
 from bayes_collab.samplers.runner import Run
@@ -14,7 +13,7 @@ _FAIR_TRIAL = 500  # draws: shorter chains usually need only to go on
 # A round starts with enough draws for this multiple of the least ESS, by the last round's pace.
 _ESS_MARGIN, _FASTEST_SHRINKING = 1.5, 0.75
 _QUICK_EXTENSIONS = 2
-_HOPELESS_K = 1.0
+_HOPELESS_K = 0.7  # looking again and again at a worse one would let it pass by luck
 _LINEAGE_ALLOWANCE = 4  # times the gate's longest chain: about what tempering would cost
 
 _RESAMPLED = "Each chain went on from its own draws of the last round, by sequential Monte Carlo."
@@ -40,12 +39,12 @@ def sample_until_passed(
             verdict = monitor.judge(draws)
         if verdict.passed or _is_hopeless(verdict) or not gate.extensions:
             break
-        if run.resampled_length and (more := _further(verdict, lengths[-1])) is not None:
+        if verdict.diagnosis == "divergences" and run.shorten_steps():
+            draws, note = run.sample(verdict.draws), _SHORTENED
+        elif run.resampled_length and (more := _further(verdict, lengths[-1])) is not None:
             if not more:
                 break
             draws = run.sample(more)
-        elif verdict.diagnosis == "divergences" and run.shorten_steps():
-            draws, note = run.sample(verdict.draws), _SHORTENED
         elif needs_tempering(run, verdict, gate, lengths[-1] / verdict.draws):
             run.temper()
             draws, note = run.sample(min(x for x in lengths if x >= _FAIR_TRIAL)), TEMPERED

@@ -5,8 +5,6 @@ from jaxtyping import Float
 
 from bayes_collab.inference import statistics
 
-APART_RHAT = 1.1
-
 # Below this, a chain's ESS is too rough a guess to give the error of its mean.
 _LEAST_ESS_ALONE = 10
 # In one mode the ratio is about 1. The margin allows for its heavy tail, and for picking the worst

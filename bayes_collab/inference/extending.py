@@ -9,7 +9,7 @@ import numpy as np
 from bayes_collab.errors import InputError, require_whole
 from bayes_collab.inference.convergence import TEMPERED, needs_tempering
 from bayes_collab.inference.many_users.anchoring import AnchoredPosterior
-from bayes_collab.inference.monitoring import Monitor, cells_named
+from bayes_collab.inference.monitoring import Monitor, cells_named, population_means
 from bayes_collab.inference.posterior.fit import Fit
 from bayes_collab.inference.route import Route
 from bayes_collab.inference.verdict import Verdict
@@ -55,7 +55,11 @@ def extended(
         is_tempered := needs_tempering(run, verdict, settings.gate, growth)
     ):
         run.temper()
-    monitor, added = Monitor.of(settings, fit.table.arms, cells), run.sample(draws)
+    is_sample = len(fit.fitted_users) < len(fit.table.users)
+    means = population_means(
+        settings, fit.observations, is_sample=is_sample, is_anchored=bool(fit.draws.anchor)
+    )
+    monitor, added = Monitor.of(settings, fit.table.arms, cells, means), run.sample(draws)
     kept = _joined(fit.draws, added)
     latest = monitor.judge(kept)
     if not latest.passed and (alone := monitor.judge(added)).passed:

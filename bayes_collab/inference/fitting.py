@@ -21,7 +21,7 @@ from bayes_collab.inference.gate import Gate
 from bayes_collab.inference.many_users.anchoring import AnchoredPosterior
 from bayes_collab.inference.many_users.pooling import joined_rows, on_common_scales
 from bayes_collab.inference.many_users.sampling import sample_anchored
-from bayes_collab.inference.monitoring import Monitor, monitored_cells
+from bayes_collab.inference.monitoring import Monitor, monitored_cells, population_means
 from bayes_collab.inference.posterior.fit import Fit, seeded
 from bayes_collab.inference.posterior.queries import Posterior
 from bayes_collab.inference.route import Route
@@ -177,8 +177,14 @@ class _Chains:
     init: StartingValues | None
     progress: bool
 
-    def exact(self, observations: Observations, fitted: Counts, peers: Peers = ALONE) -> _Outcome:
-        """On the users of `fitted`, who are everyone or a random sample."""
+    def exact(
+        self,
+        observations: Observations,
+        fitted: Counts,
+        peers: Peers = ALONE,
+        own: Observations | None = None,
+    ) -> _Outcome:
+        """On the users of `fitted`: everyone or a random sample. `own` are this machine's users."""
         settings, layout = self.settings, Layout.of(len(fitted.users))
         cells = monitored_cells(fitted.trials.shape, self.rng)
         target = settings.model.target(observations, fitted.users, layout, cells)
@@ -193,7 +199,9 @@ class _Chains:
             peers=peers,
             progress=self.progress,
         )
-        monitor = Monitor.of(settings, fitted.arms, cells)
+        is_sample = own is not None or len(fitted.users) < len(observations.users)
+        means = population_means(settings, own or observations, peers, is_sample=is_sample)
+        monitor = Monitor.of(settings, fitted.arms, cells, means)
         draws, verdict, ended = _sample(run, settings, monitor)
         verdict = _noting_sample(verdict, len(fitted.users), len(observations.users))
         fit = Fit(settings, observations, draws, monitor.quantities(draws))
@@ -204,15 +212,17 @@ class _Chains:
         peers, rows = route.peers, route.rows(len(own.users))
         users = int(peers.summed(np.array(len(own.users))))
         pooled = self.settings.model.prepared(joined_rows(replace(own, timing=None), rows, peers))
-        fit, verdict, ended = self.exact(pooled, pooled.table, peers)
-        own, draws = replace(own, timing=pooled.timing), fit.draws._replace(users=users)
+        own = replace(own, timing=pooled.timing)
+        fit, verdict, ended = self.exact(pooled, pooled.table, peers, own)
+        draws = fit.draws._replace(users=users)
         verdict = _noting_sample(verdict, len(pooled.users), users)
         return replace(fit, observations=own, draws=draws), verdict, ended
 
     def anchored(self, observations: Observations, route: Route) -> _Outcome:
         settings, pick_cells = self.settings, partial(monitored_cells, rng=self.rng)
         posterior = AnchoredPosterior(settings.model, observations, route, pick_cells)
-        monitor = Monitor.of(settings, observations.table.arms, posterior.cells)
+        means = population_means(settings, observations, route.peers, is_anchored=True)
+        monitor = Monitor.of(settings, observations.table.arms, posterior.cells, means)
         draws, verdict, ended = sample_anchored(
             posterior,
             settings.sampler,

@@ -19,10 +19,12 @@ from bayes_collab.errors import (
     require_whole,
 )
 from bayes_collab.inference import arviz_bridge, statistics
-from bayes_collab.inference.diagnosis import APART_RHAT, are_in_separate_modes
-from bayes_collab.inference.verdict import Diagnosis, Verdict, judged
+from bayes_collab.inference.diagnosis import are_in_separate_modes
+from bayes_collab.inference.verdict import APART_RHAT, Diagnosis, Verdict, judged
 
 _DIVERGENT_SHARE = 0.01
+# Where the ratios' variance is finite. At the usual 0.7, fits whose sds were 45% short passed.
+_PARETO_K = 0.5
 _FEWEST_RATIOS, _LARGEST_K = 25, 99.0
 FEWEST_DRAWS = 4  # ArviZ's own minimum
 _RATES = ("log_likelihood", "arm_mean", "theta")  # what plans rest on, so never to be ignored
@@ -37,7 +39,7 @@ _MODES = (
 )
 _POOR = (
     "The approximation is too far from the posterior: Pareto k is {:.2f}, and may be at most "
-    "{:.2f}. Use an exact sampler, such as the default."
+    "{:g}. Use an exact sampler, such as the default."
 )
 _RANK = "a lower rank or, if the users fall into more groups than the rank, a higher one."
 _PRIORS = "tighter priors, or constraints that leave the model one way to explain the data."
@@ -50,8 +52,9 @@ Stacked = Float[np.ndarray, "chains draws quantities"]
 class Gate:
     """The limits that chains must meet, and what happens if they do not.
 
-    The limits must hold for every global quantity and for 95% of the monitored cells, with two or
-    more chains, finite draws and under 1% divergent transitions.
+    The limits must hold for every global quantity and for 95% of the monitored cells, with no
+    cell's R-hat above 1.1, two or more chains, finite draws and under 1% divergent transitions.
+    An approximation's Pareto k must be at most 0.5.
 
     Args:
         rhat: The highest rank-normalised R-hat that passes.
@@ -119,7 +122,7 @@ class Gate:
 
         Args:
             quantities: Chains x draws by name. Each must meet the limits, unless it is ignored.
-            cells: The same, but 5% of these may fall short.
+            cells: The same, but 5% of these may fall short, up to an R-hat of 1.1.
             diverging: Chains x draws: whether each transition diverged.
             log_ratios: Chains x draws, if these were resampled from an approximation: the log of
                 the posterior's density over the approximation's, at each proposal.
@@ -153,9 +156,10 @@ class Gate:
             if divergences := _divergences(diverging):
                 diagnosis, reasons = diagnosis or "divergences", reasons + divergences
             if log_ratios is not None:
-                pareto_k, limit = _pareto_k(np.asarray(log_ratios))
-                if pareto_k > limit:  # then nothing else about the draws can be read
-                    diagnosis, reasons = "poor approximation", [_POOR.format(pareto_k, limit)]
+                pareto_k = _pareto_k(np.asarray(log_ratios))
+                if pareto_k > _PARETO_K and diagnosis != "separate modes":
+                    diagnosis, reasons = "poor approximation", []
+                reasons += [_POOR.format(pareto_k, _PARETO_K)] * (pareto_k > _PARETO_K)
         return Verdict(
             passed=not reasons,
             reasons=tuple(reasons),
@@ -260,15 +264,17 @@ def _defects(draws: Stacked, names: pd.Index) -> list[str]:
     return []
 
 
-def _pareto_k(log_ratios: np.ndarray) -> tuple[float, float]:
-    """And its limit. A tail that cannot be fitted fails, with a k that JSON can hold."""
+def _pareto_k(log_ratios: np.ndarray) -> float:
+    """A tail that cannot be fitted fails, with a k that JSON can hold."""
     if log_ratios.size < _FEWEST_RATIOS or not np.isfinite(log_ratios).all():
-        return _LARGEST_K, 0.7
-    k, limit = arviz_bridge.pareto_k(log_ratios)
-    return float(np.fmin(k, _LARGEST_K)), limit
+        return _LARGEST_K
+    as_likelihood = -log_ratios[..., None].astype(float)
+    return float(
+        np.fmin(arviz_bridge.psis_loo(as_likelihood, is_independent=True)[1][0], _LARGEST_K)
+    )
 
 
 def _divergences(diverging: ArrayLike | None) -> list[str]:
     if diverging is None or (share := np.asarray(diverging).mean()) < _DIVERGENT_SHARE:
         return []
-    return [f"{share:.1%} of transitions diverged. Raise target_accept, or reparameterise."]
+    return [f"{share:.1%} of transitions diverged. Raise NUTS's target_accept, or reparameterise."]

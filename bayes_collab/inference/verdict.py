@@ -13,6 +13,7 @@ from bayes_collab.inference.findings import as_html
 STATISTICS = ["rhat", "ess_bulk", "ess_tail"]
 COLUMNS = ["kind", *STATISTICS, "passed"]
 CELL_SHARE = 0.95
+APART_RHAT = 1.1  # above it, chains differ by more than chance
 
 Diagnosis = Literal[
     "too few draws",
@@ -29,10 +30,10 @@ def _empty_table() -> pd.DataFrame:
 
 
 def judged(table: pd.DataFrame) -> pd.DataFrame:
-    """The rows that decide a verdict: all but the few cells that may fall short."""
+    """The rows that decide a verdict: all but the few cells that may fall a little short."""
     is_cell = table["kind"] == "cell"
     if is_cell.any() and table["passed"][is_cell].mean() >= CELL_SHARE:
-        return table[~is_cell | table["passed"]]
+        return table[~is_cell | table["passed"] | (table["rhat"] > APART_RHAT)]
     return table
 
 
@@ -85,7 +86,7 @@ class Verdict:
             figures = f"approximate, Pareto k {self.pareto_k:.2f}, {figures}"
         cells = self.table["passed"][self.table["kind"] == "cell"]
         if short := len(cells) - cells.sum():
-            excused = ", apart from" if len(rows) < len(self.table) else ", with"
+            excused = ", apart from" if len(rows) + short == len(self.table) else ", with"
             figures += (
                 f"{excused} {short} of {len(cells)} cells that fell short, "
                 f"where {1 - CELL_SHARE:.0%} may"

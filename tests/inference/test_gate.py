@@ -19,8 +19,8 @@ def cells(count=40):
     return {f"cell {index}": good(index + 1) for index in range(count)}
 
 
-def apart(seed=0):
-    return good(seed) + np.array([0, 0, 0, 3])[:, None]
+def apart(seed=0, gap=3):
+    return good(seed) + np.array([0, 0, 0, gap])[:, None]
 
 
 def with_value(value):
@@ -124,7 +124,7 @@ def test_ignore_and_monitor_survive_a_model_file():
 
 @pytest.mark.parametrize(("bad", "passed"), [(2, True), (3, False)])
 def test_five_percent_of_cells_may_fall_short(bad, passed):
-    monitored = cells(40) | {f"cell {index}": apart(index) for index in range(bad)}
+    monitored = cells(40) | {f"cell {index}": apart(index, 0.85) for index in range(bad)}
     assert bc.Gate().check({"mean": good()}, cells=monitored).passed is passed
 
 

@@ -5,13 +5,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray, Scalar
+from jaxtyping import Array, PRNGKeyArray, PyTree, Scalar
 
 from bayes_collab.models.conditionals import PerGroup, Points, Roots
 from bayes_collab.models.distributions import normal_quantile
 
-# High, because tuning flatters a step: its metric was fitted to where the chain then was.
-_TARGET_ACCEPTANCE = 0.8
+_DIVERGENT_LOSS = 1000.0  # of energy, as in Stan and NumPyro
 
 
 class _Path(NamedTuple):
@@ -30,8 +29,13 @@ def hamiltonian_move(
     root: Roots | None = None,
     *,
     rate: Scalar,
+    diverging: PyTree,
+    acceptance_aim: float,
 ) -> tuple[Points, PerGroup]:
     """The `Move` that Gibbs hands to a model's conditionals. Step sizes adapt at `rate`.
+
+    `diverging` is a JAX Ref, which is set if any group's path diverges. A returned flag would have
+    to be carried out of every loop in every model's sweep.
 
     The step is jittered, so that a chain can leave a region that is stiffer than the one it was
     tuned in.
@@ -60,5 +64,6 @@ def hamiltonian_move(
     )
     gain = after - before - (moving**2 - momentum**2).sum(axis=0) / 2
     acceptance = jnp.where(jnp.isnan(gain), 0, jnp.exp(jnp.minimum(gain, 0)))
-    log_step += rate * (acceptance - _TARGET_ACCEPTANCE)
+    log_step += rate * (acceptance - acceptance_aim)
+    diverging[...] = diverging[...] | ~(gain > -_DIVERGENT_LOSS).all()
     return jnp.where(uniform[1] < acceptance, proposal, point), log_step

@@ -48,6 +48,10 @@ class Tempered(Sampler):
         inner = replace(sampler, chains=1, warmup=0, draws=1)
         return cls(sampler=inner, chains=sampler.chains, warmup=sampler.warmup, draws=sampler.draws)
 
+    def with_smaller_steps(self) -> "Tempered | None":
+        inner = self.sampler.with_smaller_steps()
+        return inner and replace(self, sampler=inner)
+
     def kernel(self, target: Target) -> Kernel:
         cold = self.sampler.kernel(target)
 
@@ -70,23 +74,26 @@ class Tempered(Sampler):
             ladder = state.tuning
             powers = jnp.exp(-ladder.gap * jnp.arange(_REPLICAS))
 
-            def move(part: tuple[Array, State]) -> tuple[State, Scalar]:
+            def move(part: tuple[Array, State]) -> tuple[State, Scalar, Statistics]:
                 rung, replica = part
                 heated = replace(target, power=target.power * powers[rung])
                 heated = with_baselines(heated, target.local.baseline * powers[rung])
                 own_key = jax.random.fold_in(key, rung)
-                replica, _ = self.sampler.kernel(heated).step(own_key, replica, rate)
+                replica, statistics = self.sampler.kernel(heated).step(own_key, replica, rate)
                 by_block = block_baselines(target, replica.position) - target.local.baseline
-                return replica, by_block.sum()
+                return replica, by_block.sum(), statistics
 
-            replicas, log_likelihood = jax.lax.map(move, (ladder.rungs, ladder.replicas))
+            replicas, log_likelihood, statistics = jax.lax.map(
+                move, (ladder.rungs, ladder.replicas)
+            )
             swap_key = jax.random.fold_in(key, _REPLICAS)
             rungs, acceptance = _swapped(swap_key, ladder, powers, log_likelihood)
             gap = ladder.gap * jnp.exp(_GAP_RATE * rate * (acceptance - _SWAP_ACCEPTANCE))
             gap = jnp.minimum(gap, _WIDEST_GAP).astype(jnp.float32)
             position = jax.tree.map(lambda leaf: leaf[rungs.argmin()], replicas.position)
             ladder = Ladder(replicas, rungs, gap, 1 - ladder.parity, ladder.has_started)
-            return State(position, ladder), {"swap_acceptance": acceptance}
+            own = jax.tree.map(lambda leaf: leaf[state.tuning.rungs.argmin()], statistics)
+            return State(position, ladder), own | {"swap_acceptance": acceptance}
 
         return Kernel(step, init, retune)
 
