@@ -1,6 +1,6 @@
 """Pilots in the synthetic programme: false claims, coverage, sizing, lost calls and drop-out.
 
-python -m benchmarks.pilots [--only null gain returns risk] [--seeds 0 1 ...]
+python -m benchmarks.pilots [--only null gain stopping returns risk] [--seeds 0 1 ...]
 """
 
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ import pandas as pd
 from bayes_collab.data.counts import Counts
 from bayes_collab.evaluation.pilots.design import Design
 from bayes_collab.evaluation.pilots.dropout import DropOutRule, dropout_risk
+from bayes_collab.evaluation.pilots.estimate import estimate_gain
 from bayes_collab.evaluation.pilots.impact import measure_impact
 from bayes_collab.evaluation.pilots.panel import Panel
 from bayes_collab.evaluation.pilots.power import pilot_size
@@ -20,6 +21,7 @@ from benchmarks.common import parser_for, print_table
 
 EARLIER_WEEKS, WEEKS, PEOPLE = 4, 12, 1000
 ATTEMPTS = [0, 3]  # one on Monday and one on Tuesday: with few attempts, the slot matters
+STOPPING_PEOPLE, STOPPING_DOSES = 4000, (0.2, 0.5, 1.0)
 RISK_BANDS = [-1, 0.01, 0.1, 0.3, 0.5, 0.7, 1]
 # What the exports lack, and the share of it that is lost in the control group and in the other.
 LOSSES = [
@@ -67,32 +69,40 @@ def panel_of(weeks: Sequence[pd.DataFrame]) -> Panel:
     return Panel(wide.index, *(wide[name].to_numpy().T for name in ("calls", "delivered")))
 
 
-def pilot(seed: int, is_real: bool) -> pd.DataFrame:
+def dosed(people: pd.DataFrame, dose: float) -> np.ndarray:
+    """The places whose people get their best slots, if treated. Fewer make a smaller gain."""
+    return np.arange(len(people)) < dose * len(people)
+
+
+def pilot(seed: int, dose: float, size: int = PEOPLE) -> pd.DataFrame:
     """The weekly looks at messages delivered, with the truth and the size forecast beside them."""
-    run, design, weeks, enrolled = Run(seed), Design(), [], []
+    run, design, weeks, enrolled = Run(seed, size), Design(), [], []
     earlier = panel_of([run.week(False) for _ in range(EARLIER_WEEKS)])
     rng = np.random.default_rng([seed, 2])
     for week in range(WEEKS):
         people = run.world.people
         design = design.enrol(week, 0.5, people.index, run.counts(), rng, people)
-        weeks.append(run.week(~design.is_control(people.index) & is_real))
+        weeks.append(run.week(~design.is_control(people.index) & dosed(people, dose)))
         enrolled.append(len(design.members))
-    looks = measure_impact(design, enumerate(weeks)).looks.xs("delivered", level="measure")
-    truth = (delivered(seed, True) - delivered(seed, False)) / np.cumsum(enrolled) if is_real else 0
+    found = measure_impact(design, enumerate(weeks))
+    looks = found.looks.xs("delivered", level="measure").assign(error=found.errors)
+    more = delivered(seed, dose, size) - delivered(seed, 0, size) if dose else 0
+    truth = more / np.cumsum(enrolled)
     smallest = pilot_size(earlier, gain=0.02, control=0.5).table["smallest_gain"]
     return looks.assign(truth=truth, smallest_gain=smallest)
 
 
-def delivered(seed: int, treated: bool) -> np.ndarray:
+def delivered(seed: int, dose: float, size: int) -> np.ndarray:
     """The running total, had everyone been in one group and met the pilot's luck."""
-    run = Run(seed)
+    run = Run(seed, size)
+    treated = dosed(run.world.people, dose)
     for _ in range(EARLIER_WEEKS):
         run.week(False)
     return np.cumsum([run.week(treated)["delivered"].sum() for _ in range(WEEKS)])
 
 
 def report_pilots(seeds: Sequence[int], is_real: bool) -> None:
-    looks = pd.concat({seed: pilot(seed, is_real) for seed in seeds}, names=["seed"])
+    looks = pd.concat({seed: pilot(seed, float(is_real)) for seed in seeds}, names=["seed"])
     last = looks.xs(WEEKS, level="week")
 
     def ever(flags: pd.Series) -> str:
@@ -111,6 +121,25 @@ def report_pilots(seeds: Sequence[int], is_real: bool) -> None:
         "The same, as found": f"{100 * np.quantile(last['truth'] - last['low'], 0.8):.2f}",
     }
     print_table(["A real gain" if is_real else "No gain", ""], rows.items())
+
+
+def report_stopping(seeds: Sequence[int]) -> None:
+    """Each pilot ends at its first verdict of a gain, or after its last week."""
+    rows = []
+    for dose in STOPPING_DOSES:
+        pilots = (pilot(seed, dose, STOPPING_PEOPLE) for seed in seeds)
+        ends = pd.concat([*(pd.concat([x[x["low"] > 0], x[-1:]])[:1] for x in pilots)])
+        ends = ends.reset_index()
+        bayes = pd.DataFrame(map(estimate_gain, ends["gain"], ends["error"]))
+        for name, kept in (("Those that stopped", ends["low"] > 0), ("All", ends.index >= 0)):
+            own, found, truth = ends[kept], bayes[kept], ends["truth"][kept]
+            biases = (100 * (x - truth) for x in (own["gain"], found["mean"]))
+            held = (truth.between(x["low"], x["high"]).mean() for x in (own, found))
+            rows.append([f"{100 * truth.mean():.2f}", name, len(own)])
+            rows[-1] += [f"{x.mean():+.2f} ± {x.sem():.2f}" for x in biases]
+            rows[-1] += [f"{x:.0%}" for x in held]
+    header = ["True gain", "Pilots", "Count", "Bias: measured", "Bias: estimate"]
+    print_table([*header, "Held: sequential interval", "Held: estimate's"], rows)
 
 
 def looks_with_losses(seed: int, is_real: bool) -> dict[tuple[str, float, float], pd.DataFrame]:
@@ -171,10 +200,13 @@ def report_risk(seeds: Sequence[int]) -> None:
 
 
 def main() -> None:
-    arguments = parser_for(__doc__, "pilots", 200, ["null", "gain", "returns", "risk"]).parse_args()
+    parts = ["null", "gain", "stopping", "returns", "risk"]
+    arguments = parser_for(__doc__, "pilots", 200, parts).parse_args()
     for part in arguments.only:
         if part == "risk":
             report_risk(arguments.seeds[:10])
+        elif part == "stopping":
+            report_stopping(arguments.seeds)
         elif part == "returns":
             report_returns(arguments.seeds[:100])
         else:

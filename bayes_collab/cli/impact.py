@@ -14,6 +14,7 @@ from bayes_collab.reports.terminal import printable
 
 if TYPE_CHECKING:
     from bayes_collab.evaluation.pilots.dropout import DropOutRule
+    from bayes_collab.evaluation.pilots.estimate import GainEstimate
     from bayes_collab.evaluation.pilots.impact import Impact
     from bayes_collab.evaluation.pilots.power import Power
 
@@ -29,6 +30,14 @@ _SHOWN_WEEKS = [1, 2, 4, 8, 12, 16, 26]
 @click.option("--roster", type=FILE, help="The people, with the columns of --by.")
 @click.option("--by", multiple=True, metavar="COLUMN", help="Break down by a roster's column.")
 @click.option("--level", default=0.95, help="The intervals' coverage, over all weekly looks.")
+@click.option(
+    "--surprising-gain",
+    default=0.03,
+    help="Sets the prior: a gain that you gave one chance in 20 of being passed.",
+)
+@click.option(
+    "--gain-that-matters", default=0.01, help="Give the chance that the gain passes this."
+)
 @click.option("--gain", type=float, help="Size a pilot for this gain, such as 0.02 for two points.")
 @click.option(
     "--control", type=float, help="The control group's share to size for. By default 0.5."
@@ -44,6 +53,8 @@ def impact(
     roster: Path | None,
     by: tuple[str, ...],
     level: float,
+    surprising_gain: float,
+    gain_that_matters: float,
     gain: float | None,
     control: float | None,
     power: float,
@@ -73,7 +84,9 @@ def impact(
     pilots, results = [each["pilot"] for each in rounds if each.get("pilot")], []
     if state and pilots:
         columns = questions.breakdown_columns(state, roster, column_names(by))
-        results.append(_found(questions.impact(state, by=columns, rule=rule, level=level), report))
+        found = questions.impact(state, by=columns, rule=rule, level=level)
+        estimate = found.estimate(surprising=surprising_gain, matters=gain_that_matters)
+        results.append(_found(found, estimate, report))
     if gain is not None or not pilots:
         history = state.history if state else questions.history_of(logs, reading)
         share = control or (pilots[-1]["share"] if pilots else _USUAL_CONTROL)
@@ -87,10 +100,12 @@ def impact(
     return Result("\n\n".join(texts), {"pilot": bool(pilots)} | data)
 
 
-def _found(found: "Impact", report: Path | None) -> Result:
+def _found(found: "Impact", estimate: "GainEstimate | None", report: Path | None) -> Result:
     from bayes_collab.reports import impact_words as words
 
     parts = [f"{words.headline(found)}.\n{words.finding(found)}"]
+    if estimate:
+        parts.append(words.size(estimate))
     if found.withheld:
         parts.append(
             f"People with fewer or more calls than were planned\n{words.returns(found).to_string()}"
@@ -104,10 +119,11 @@ def _found(found: "Impact", report: Path | None) -> Result:
     if report:
         from bayes_collab.reports.impact_page import write_impact_page
 
-        write_impact_page(found, report)
+        write_impact_page(found, report, estimate=estimate)
         parts.append(f"Wrote {report}.")
     data = {"verdict": words.verdict(found), "weeks": found.weeks, "level": found.level}
     data |= {"moved": found.moved, "delivered": dict.fromkeys(found.overall.columns)}
+    data["estimate"] = estimate and vars(estimate)
     data |= found.overall.to_dict("index")
     for name in ("looks", "by_week", "hardest", "by_column", "returned"):
         data[name] = getattr(found, name).reset_index()

@@ -6,6 +6,7 @@ from importlib.metadata import version
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from bayes_collab.evaluation.pilots.estimate import GainEstimate
 from bayes_collab.evaluation.pilots.impact import Impact
 from bayes_collab.io.atomic import replacing
 from bayes_collab.reports import impact_words as words
@@ -13,11 +14,17 @@ from bayes_collab.reports.figures import BLUE, INK, PALE, Plot, panel
 from bayes_collab.reports.html import template
 
 
-def write_impact_page(impact: Impact, path: str | os.PathLike[str]) -> None:
-    """Write the results of `bc.impact` as one HTML file that needs no network and names nobody."""
+def write_impact_page(
+    impact: Impact, path: str | os.PathLike[str], *, estimate: GainEstimate | None = None
+) -> None:
+    """Write the results of `bc.impact` as one HTML file that needs no network and names nobody.
+
+    `estimate` is from `impact.estimate`, and by default has its default prior.
+    """
     verdict = words.verdict(impact)
     html = template("impact.html").render(
         impact=impact,
+        estimate=estimate or impact.estimate(),
         words=words,
         verdict=verdict,
         plot=plot_impact(impact)

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_collab.evaluation.pilots.design import CONTROL, TREATMENT
+from bayes_collab.evaluation.pilots.estimate import GainEstimate
 from bayes_collab.evaluation.pilots.impact import COUNTS, Impact
 from bayes_collab.evaluation.pilots.small_groups import FEWEST_PEOPLE
 
@@ -52,6 +53,19 @@ def finding(impact: Impact) -> str:
         f"group. The difference is {100 * row['gain']:+.1f} points, with a {100 * impact.level:g}% "
         f"interval of {100 * row['low']:+.1f} to {100 * row['high']:+.1f}. The control group was "
         f"called {impact.practice}."
+    )
+
+
+def size(estimate: GainEstimate) -> str:
+    """The figure to quote."""
+    chance = f"{estimate.chance:.0%}".replace("100%", "over 99%")
+    return (
+        f"A cautious estimate of the gain is {100 * estimate.mean:+.1f} points, with a "
+        f"{100 * estimate.level:g}% chance that it is between {100 * estimate.low:+.1f} and "
+        f"{100 * estimate.high:+.1f}. The chance that it is above {100 * estimate.matters:+g} is "
+        f"{'under 1%' if chance == '0%' else chance}. Quote this estimate, since a difference "
+        "that has only just become clear is usually too large. It starts from the view that a "
+        f"gain above {100 * estimate.surprising:+g} points had one chance in 20."
     )
 
 

@@ -20,6 +20,13 @@ from bayes_collab.evaluation.intervals import (
 )
 from bayes_collab.evaluation.pilots.design import Design
 from bayes_collab.evaluation.pilots.dropout import DropOutRule
+from bayes_collab.evaluation.pilots.estimate import (
+    MATTERS,
+    SURPRISING,
+    GainEstimate,
+    estimate_gain,
+    require_sizes,
+)
 from bayes_collab.evaluation.pilots.looks import critical_value
 from bayes_collab.evaluation.pilots.returns import Returns, engagement_differs
 from bayes_collab.evaluation.pilots.small_groups import FEWEST_PEOPLE, shown_groups
@@ -55,6 +62,7 @@ class Impact:
         moved: People whom a change of share has moved, and who count only until then.
         level: The chance that a row's interval holds its true value at every weekly look.
         rule: What counts as dropping out.
+        errors: The standard error of the gain in `delivered` at each look.
         practice: How the control group was called, in words.
     """
 
@@ -69,7 +77,23 @@ class Impact:
     moved: int
     level: float
     rule: DropOutRule
+    errors: pd.Series
     practice: str = "as usual"
+
+    def estimate(
+        self, *, surprising: float = SURPRISING, matters: float = MATTERS
+    ) -> GainEstimate | None:
+        """The gain in `delivered` under a sceptical prior, or None while there is no interval.
+
+        Args:
+            surprising: A gain that, before the pilot, you gave one chance in 20 of being passed.
+            matters: The least gain that would be worth having.
+        """
+        require_sizes(surprising, matters)
+        if not self.weeks or np.isnan(error := self.errors.iloc[-1]):
+            return None
+        gain = self.overall.loc["delivered", "gain"]
+        return estimate_gain(gain, error, surprising=surprising, matters=matters, level=self.level)
 
 
 class _Sums(NamedTuple):
@@ -122,6 +146,7 @@ def measure_impact(
     looks: dict[int, _Rows] = {}
     by_week: dict[int, _Rows] = {}
     returned: dict[int, pd.DataFrame] = {}
+    errors: dict[int, float] = {}
     moved, is_withheld, returns = 0, False, Returns(*np.zeros((5, len(members)), np.float32))
     for look, (week, frame) in enumerate(weeks, 1):
         outcomes = _outcomes(members.index, frame)
@@ -156,6 +181,8 @@ def measure_impact(
             last[name] = _next_look(look, level, last.get(name), found.influence * (side - 0.5))
         looks[look] = _compared(means, side, {name: last[name][0] for name in means})[0]
         is_withheld = _withhold_if_unequal(looks[look], returns, side)
+        # From the interval, which allows for shares near 0 or 1 and for small groups.
+        errors[look] = float(np.ptp(looks[look]["delivered"][3:5])) / 2 / last["delivered"][0]
 
     def breakdown(codes: NDArray[np.intp]) -> list[_Rows]:
         cells = 2 * codes + side
@@ -185,6 +212,7 @@ def measure_impact(
         moved=moved,
         level=level,
         rule=rule,
+        errors=pd.Series(errors, dtype=float).rename_axis("week"),
     )
 
 
