@@ -93,6 +93,12 @@ def test_a_gain_is_found_and_the_page_names_nobody():
         assert "delivered more messages" in shown and f"{100 * row['gain']:+.1f} points" in shown
         assert not any(secret in shown for secret in ("Tiny Isle", "Name 1", "m000"))
     assert "&lt;b&gt;d" in page and "called in random slots" in page
+    usual = bc.impact("state").estimate()
+    assert 0 < usual.mean < row["gain"]
+    assert all(f"estimate of the gain is {100 * usual.mean:+.1f}" in x for x in (text, page))
+    own = as_json("impact --state state --surprising-gain 0.3 --gain-that-matters 0.1")["estimate"]
+    assert own == vars(bc.impact("state").estimate(surprising=0.3, matters=0.1))
+    assert own["mean"] > usual.mean
 
 
 def test_the_control_group_follows_a_rota_on_the_calendar_with_its_share_of_the_budget():
@@ -310,6 +316,7 @@ def test_the_verdict_is_withheld_until_the_control_groups_missing_calls_come(opt
     dialler.plan(options)
     found = as_json("impact --state state --report impact.html")
     assert (found["verdict"], found["delivered"]["gain"]) == ("withheld", None)
+    assert found["estimate"] is None
     assert "fewer calls in the exports than were planned" in found["warnings"][0]
     assert [row["short"] > 0 for row in found["returned"]] == [True, False]
     for text in (command("impact --state state").stdout, Path("impact.html").read_text()):
