@@ -103,7 +103,9 @@ def population_means(
 
     def means(draws: Draws) -> np.ndarray:
         if last[0] is not draws.generated:  # they are judged more than once
-            found = settings.model.rates(everyone, draws).population_means()
+            first = {name: x[0, 0] for name, x in draws.shared.items()}  # for the anchor, set later
+            marked = draws._replace(anchor=first) if is_anchored else draws
+            found = settings.model.rates(everyone, marked).population_means()
             last[:] = draws.generated, peers.agreed(found.reshape(*draws.shape, -1))
         return last[1]
 

@@ -77,7 +77,7 @@ def expansion(
 
 def _triangular(rows: Points) -> np.ndarray:
     """The one lower triangular R with R'R = rows'rows and a positive diagonal."""
-    root = np.linalg.qr(rows[:, ::-1], mode="r")[::-1, ::-1]
+    root = np.flip(np.linalg.qr(rows[:, ::-1], mode="r"))
     return root * np.sign(np.diag(root))[:, None]
 
 

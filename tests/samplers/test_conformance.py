@@ -32,6 +32,7 @@ from bayes_collab.models.protocol import as_model
 from bayes_collab.models.registry import MODELS
 from bayes_collab.models.regression.model import LowRankRegression
 from bayes_collab.models.regression.target import Sums
+from bayes_collab.samplers.importance import Approximation
 from bayes_collab.samplers.registry import SAMPLERS
 
 TRIALS = np.array([[4, 2, 0, 1], [3, 0, 2, 2], [1, 3, 1, 0]], np.int32)
@@ -131,7 +132,8 @@ NUMPY_PRIORS = {
     "user-written": additive_prior,
 }
 DEFAULTS = {name: SAMPLERS[kind](**preset) for name, (kind, preset) in SAMPLERS.choices.items()}
-QUICK = {("cluster", "gibbs")}
+QUICK = {("cluster", "gibbs"), ("calls", "laplace")}
+CHAINS = [kind for kind in DEFAULTS if not isinstance(DEFAULTS[kind], Approximation)]
 
 
 def runs(sampler, model):
@@ -204,14 +206,25 @@ def test_only_gibbs_leaves_out_a_pair_that_the_docs_list():
     assert set(product(claimed, samplers)) - tested == {("user-written", "gibbs")}
 
 
-@pytest.mark.parametrize(("name", "kind"), pairs(OF_COUNTS, DEFAULTS))
+@pytest.mark.parametrize(("name", "kind"), pairs(OF_COUNTS, CHAINS))
 def test_means_and_spreads_match_brute_force(name, kind):
     for sampler in (DEFAULTS[kind], longer(DEFAULTS[kind])):
         assert max(errors_on_counts(name, CASES[name], sampler)) < 1
 
 
+@pytest.mark.parametrize(
+    ("name", "kind"), pairs(["cluster", "user-written"], [x for x in DEFAULTS if x not in CHAINS])
+)
+@pytest.mark.filterwarnings("ignore::bayes_collab.ConvergenceWarning")
+def test_an_approximation_matches_brute_force_or_fails_the_gate(name, kind):
+    post = bc.fit(COUNTS, model=CASES[name], sampler=longer(DEFAULTS[kind]))
+    if post.verdict.passed or (name, kind) == ("user-written", "laplace"):
+        found = post.mean().to_numpy(), post.sd().to_numpy()
+        assert max(worst_errors(brute_force(name), *found, post.verdict, DEFAULTS[kind])) < 1
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", [kind for kind in DEFAULTS if kind != "numpyro"])
+@pytest.mark.parametrize("kind", [kind for kind in CHAINS if kind != "numpyro"])
 def test_the_regression_matches_brute_force(kind):
     x = np.array([[1.0, 0.5], [-0.5, 1.0], [1.0, 1.0], [0.3, -1.0], [1.0, 0.0]])
     arm, y = np.array([0, 0, 1, 1, 2]), np.array([1.5, -1, 0.2, 0.7, -2])

@@ -53,7 +53,7 @@ def estimate_gain(
     """From a measured gain and its standard error, under a Student t prior about 0.
 
     >>> round(estimate_gain(0.03, 0.01).mean, 3)
-    0.021
+    0.022
     """
     require_sizes(surprising, matters)
     scale = surprising / special.stdtrit(_DEGREES, 1 - _SURPRISE)

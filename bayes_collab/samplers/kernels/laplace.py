@@ -69,7 +69,7 @@ class _Axis(NamedTuple):
         return masses.max() - masses
 
     def draw(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
-        edges, width = np.linspace(*self.values[[0, -1]], _BINS + 1, retstep=True)
+        edges, width = np.linspace(self.values[0], self.values[-1], _BINS + 1, retstep=True)
         falls = PchipInterpolator(self.values, self.falls)(edges[1:] - width / 2)
         chances = softmax(-_FLATTENING * falls)
         bins = rng.choice(_BINS, count, p=chances)
@@ -102,7 +102,7 @@ class _Nested(NamedTuple):
 
 
 def _nested(density: FlatDensity, start: Point, is_scale: np.ndarray) -> _Nested:
-    peak, places = expansion(density, start, ~is_scale), np.flatnonzero(is_scale)
+    peak, places = expansion(density, start, ~is_scale), np.flatnonzero(is_scale).tolist()
     for place in places if len(places) > 1 else ():
         axis = _walked(density, peak, place, is_scale, _PAST_THE_PEAK)
         peak = axis.knots[axis.falls.argmin()]

@@ -50,7 +50,7 @@ class Tempered(Sampler):
 
     def with_smaller_steps(self) -> "Tempered | None":
         inner = self.sampler.with_smaller_steps()
-        return inner and replace(self, sampler=inner)
+        return None if inner is None else replace(self, sampler=inner)
 
     def kernel(self, target: Target) -> Kernel:
         cold = self.sampler.kernel(target)
