@@ -206,4 +206,4 @@ class WithEffects(Conditionals[Target]):
             return None, by_term.T * (1 - centre).clip(0)
 
         carried = rest.local, target.local.data.inputs["covariates"]
-        return jnp.nan_to_num(held.over_users(visit, None, carried)[1])
+        return jnp.nan_to_num(held.local.map(visit, None, carried)[1])

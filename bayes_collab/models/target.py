@@ -52,6 +52,34 @@ class Blocks(NamedTuple):
     baseline: Float[Array, " blocks"]
     cell_rows: Int[Array, "blocks cells"]  # a monitored cell's row in this block, or -1
 
+    @property
+    def capacity(self) -> int:
+        """The users, with padding."""
+        return self.data.present.size
+
+    @property
+    def is_anchored(self) -> bool:
+        """If so, the counts are a sample's, and only the density describes the posterior."""
+        return self.data.anchor is not None
+
+    def map(
+        self, work: Callable[..., tuple[PyTree, PyTree]], key: PRNGKeyArray | None, carried: PyTree
+    ) -> tuple[PyTree, PyTree]:
+        """Run `work(key, block, carried_block) -> (result, statistic)` on every block.
+
+        Returns the results by block, and the statistics summed over all blocks.
+        """
+
+        def one(block: Block, number: Array, carried: PyTree) -> tuple[PyTree, PyTree]:
+            return work(None if key is None else jax.random.fold_in(key, number), block, carried)
+
+        parts = (self.data, self.number, carried)
+        if len(self.number) == 1:  # spares the loop's copies
+            result, statistic = one(*take_block(parts, 0))
+            return jax.tree.map(lambda leaf: leaf[None], result), statistic
+        results, statistics = jax.lax.map(lambda part: one(*part), parts)
+        return results, jax.tree.map(lambda leaf: leaf.sum(axis=0), statistics)
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
@@ -62,7 +90,7 @@ class Target(Generic[ModelT]):
     Fields named `local`, here and in samplers' states, have blocks as their first axis.
 
     A model with a target of its own overrides `log_users`, `generate` and `_shared_trace`, and may
-    give a cheaper `curvature` or a better `start`.
+    give a cheaper `curvature` or a better `start`. `HasDiagonal` and `HasNormal` are optional.
     """
 
     local: Blocks
@@ -119,39 +147,6 @@ class Target(Generic[ModelT]):
         )
         return value(position)
 
-    @property
-    def capacity(self) -> int:
-        """The users, with padding."""
-        return self.local.data.present.size
-
-    @property
-    def is_anchored(self) -> bool:
-        """If so, the counts are a sample's, and only the density describes the posterior."""
-        return self.local.data.anchor is not None
-
-    @property
-    def keeps_old_calls(self) -> bool:
-        """Whether the next round's likelihood is this one's and more, so as to reweight draws."""
-        return not self.is_anchored
-
-    def over_users(
-        self, visit: Callable[..., tuple[PyTree, PyTree]], key: PRNGKeyArray | None, carried: PyTree
-    ) -> tuple[PyTree, PyTree]:
-        """Run `visit(key, block, carried_block) -> (result, statistic)` on every block.
-
-        Returns the results by block, and the statistics summed over all blocks.
-        """
-
-        def one(block: Block, number: Array, carried: PyTree) -> tuple[PyTree, PyTree]:
-            return visit(None if key is None else jax.random.fold_in(key, number), block, carried)
-
-        parts = (self.local.data, self.local.number, carried)
-        if len(self.local.number) == 1:  # spares the loop's copies
-            result, statistic = one(*take_block(parts, 0))
-            return jax.tree.map(lambda leaf: leaf[None], result), statistic
-        results, statistics = jax.lax.map(lambda part: one(*part), parts)
-        return results, jax.tree.map(lambda leaf: leaf.sum(axis=0), statistics)
-
     def log_prior(self, shared: Sites) -> Scalar:
         return self._shared_trace(shared).log_prior()
 
@@ -175,16 +170,17 @@ class Target(Generic[ModelT]):
             )
             return by_local, (value - baseline, by_shared)
 
-        by_local, users = self.over_users(visit, None, (position.local, self.local.baseline))
+        by_local, users = self.local.map(visit, None, (position.local, self.local.baseline))
         prior = jax.value_and_grad(self.log_prior)(position.shared)
         value, by_shared = jax.tree.map(jnp.add, prior, users)
         return value, Position(by_shared, by_local)
 
     def metric(self, position: Position) -> Metric:
         """`curvature`, or in a wide target a diagonal, whose cost is linear in the arms."""
-        return (self.diagonal_curvature if is_wide(self, position) else self.curvature)(position)
-
-    def diagonal_curvature(self, position: Position) -> Float[Array, " shared"]:
+        if not is_wide(self, position):
+            return self.curvature(position)
+        if isinstance(self, HasDiagonal):
+            return self.diagonal_curvature(position)
         size = len(ravel_pytree(position.shared)[0])
         return equilibrated(_hessian_product(self, position), size, LEAST_CURVATURE)
 
@@ -205,7 +201,7 @@ class Target(Generic[ModelT]):
             return unravel(jax.random.uniform(key, flat.shape, minval=-2, maxval=2))
 
         shared_key, local_key = jax.random.split(key)
-        local, _ = self.over_users(
+        local, _ = self.local.map(
             lambda key, *_: (scattered(key, shapes.local), None), local_key, None
         )
         return Position(scattered(shared_key, shapes.shared), local)
@@ -224,7 +220,7 @@ class Target(Generic[ModelT]):
             return theta, (log_likelihood, block.present @ theta, block.present.sum(), cells)
 
         carried = (position.local, self.local.cell_rows)
-        theta, (log_likelihood, sums, users, cells) = self.over_users(visit, None, carried)
+        theta, (log_likelihood, sums, users, cells) = self.local.map(visit, None, carried)
         shared = self._shared_trace(position.shared).values(per_user=False)
         arm_mean = sums / jnp.maximum(users, 1)
         return GeneratedQuantities(shared, log_likelihood, arm_mean, cells), theta
@@ -236,6 +232,13 @@ class Target(Generic[ModelT]):
 
     def _origin(self) -> Position:
         return trace_at(self.model, take_block(self.local.data.inputs, 0), {}).position()
+
+
+@runtime_checkable
+class HasDiagonal(Protocol):
+    """A target with a cheap diagonal of its `curvature`, for when there are many arms."""
+
+    def diagonal_curvature(self, position: Position) -> Float[Array, " shared"]: ...
 
 
 class NormalLike(Protocol):
@@ -264,7 +267,7 @@ def scale_sites(target: Target) -> list[str]:
 
 def block_baselines(target: Target, position: Position) -> Float[Array, " blocks"]:
     """Each block's log density. Taking it off keeps digits in a float32 sum over millions."""
-    values, _ = target.over_users(
+    values, _ = target.local.map(
         lambda _, block, local: (target.log_users(position.shared, local, block), None),
         None,
         position.local,
@@ -281,7 +284,7 @@ def is_wide(target: Target, position: Position) -> bool:
     arms = np.shape(target.local.data.inputs.get("trials", ()))[-1]
     values = sum(leaf.size for leaf in position.shared.values())
     # An anchored sample has several users a value, so a matrix costs no more than a gradient.
-    return arms > _MOST_DENSE_ARMS and values > _MOST_DENSE_VALUES and not target.is_anchored
+    return arms > _MOST_DENSE_ARMS and values > _MOST_DENSE_VALUES and not target.local.is_anchored
 
 
 def empty_metric(target: Target, position: Position) -> Metric:

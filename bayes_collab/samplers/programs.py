@@ -60,7 +60,7 @@ class Programs(NamedTuple):
     @classmethod
     def of(cls, sampler: Sampler, target: Target, *, progress: bool = False) -> "Programs":
         sampler = replace(sampler, chains=1, warmup=0, draws=1)  # the code depends on none of these
-        chunk = int(np.clip(_CHUNK_VALUES // target.capacity, 1, _LONGEST_CHUNK))
+        chunk = int(np.clip(_CHUNK_VALUES // target.local.capacity, 1, _LONGEST_CHUNK))
 
         def trace() -> Iterator[Lowered | QuickCompile]:
             seed, number, rate = np.zeros(2, np.uint32), np.int32(0), np.float32(0)
@@ -70,7 +70,7 @@ class Programs(NamedTuple):
             is_small = 0 < np.size(target.local.data.inputs.get("trials", ())) <= _FEW_CELLS
             yield QuickCompile(step) if is_small and not state.position.local else step
             retune = lowered(partial(_retune, sampler), target, state)
-            yield QuickCompile(retune) if target.capacity <= BLOCK_USERS else retune
+            yield QuickCompile(retune) if target.local.capacity <= BLOCK_USERS else retune
             yield QuickCompile(lowered(partial(_start, sampler), target, seed))
 
         advance, retune, start = compiled(sampler, target, trace, progress=progress)

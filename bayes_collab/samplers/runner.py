@@ -58,7 +58,8 @@ class Run:
         """
         self._layout, self._calls, self._rng, self._show_progress = layout, calls, rng, progress
         self._target, self._peers, self._has_sampled = target, peers, False
-        self._can_resample = sampler.can_temper(target.model) and target.keeps_old_calls
+        # The next round's sample is another, so its likelihood cannot reweight these draws.
+        self._can_resample = sampler.can_temper(target.model) and not target.local.is_anchored
         self._particles: Particles | None = None
         self._make_chains(sampler)
         if warm is not None and all(chain.can_resume(warm) for chain in self._chains):

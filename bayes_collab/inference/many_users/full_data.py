@@ -99,5 +99,5 @@ def _by_block(part: ClassTarget, shared: Sites) -> tuple[Array, Array, tuple[Sca
         return (value, ravel_pytree(gradient)[0]), None
 
     log_prior, by_prior = jax.value_and_grad(part.log_prior)(shared)
-    (values, gradients), _ = part.over_users(visit, None, None)
+    (values, gradients), _ = part.local.map(visit, None, None)
     return values, gradients, (log_prior, ravel_pytree(by_prior)[0])

@@ -101,7 +101,7 @@ def _terms(target: ClassTarget, shared: Sites) -> tuple[Array, Array, Array]:
     def visit(_: None, block: Block, __: None) -> tuple[tuple[Array, Array], None]:
         return (target.user_log_likelihoods(shared, block), target.scores(shared, block)), None
 
-    (values, scores), _ = target.over_users(visit, None, None)
+    (values, scores), _ = target.local.map(visit, None, None)
     return values.ravel(), jnp.concatenate(scores), target.prior_precision(shared)
 
 

@@ -83,7 +83,7 @@ class ClassTarget(Target[DeclaresClasses]):
                 scores *= block.anchor.for_scores().weight[:, None]
             return None, scores.T @ scores
 
-        information = self.power * jnp.nan_to_num(self.over_users(visit, None, None)[1])
+        information = self.power * jnp.nan_to_num(self.local.map(visit, None, None)[1])
         return information, self.prior_precision(position.shared)
 
     def score_sums(self, position: Position) -> Float[Array, "2 shared"]:
@@ -94,7 +94,7 @@ class ClassTarget(Target[DeclaresClasses]):
             weight = jnp.ones(len(scores)) if block.anchor is None else block.anchor.weight
             return None, jnp.stack([weight @ scores, weight @ scores**2])
 
-        return self.power * jnp.nan_to_num(self.over_users(visit, None, None)[1])
+        return self.power * jnp.nan_to_num(self.local.map(visit, None, None)[1])
 
     def prior_precision(self, shared: Sites) -> Float[Array, " shared"]:
         """The Hessian's diagonal. A wide target takes a site's values to be independent."""
@@ -149,7 +149,7 @@ class ClassTarget(Target[DeclaresClasses]):
                 *sizes,
             )
 
-        _, (log_likelihood, log_joint, trials, successes, *sizes) = self.over_users(
+        _, (log_likelihood, log_joint, trials, successes, *sizes) = self.local.map(
             visit, None, self.local.cell_rows
         )
         class_key, rate_key = jax.random.split(key)

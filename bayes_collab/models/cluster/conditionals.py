@@ -45,7 +45,7 @@ class ClusterConditionals(Conditionals[ClassTarget]):
                 exposure = block.present * waits / (odds @ jnp.exp(position.shared["size"])) @ odds
             return None, (members.sum(axis=1), members @ successes, members @ failures, exposure)
 
-        _, (sizes, successes, failures, exposure) = target.over_users(assign, user_key, None)
+        _, (sizes, successes, failures, exposure) = target.local.map(assign, user_key, None)
         shapes = [self.alpha + target.power * successes, self.beta + target.power * failures]
         hit, miss = log_gamma_draw(rate_key, jnp.stack(shapes))
         # The weights' Gamma variates have a total that the data say nothing about.

@@ -128,7 +128,7 @@ class HierarchicalConditionals(Conditionals[ClassTarget]):
             move_key, point[:, None], value_and_grad, log_step, steps, tuning.root[None]
         )
         shared = self._redraw_spread(spread_key, _redraw_shift(shift_key, undone(moved)[0]))
-        if len(shared["size"]) >= 3 and target.capacity <= _MOST_USERS_FOR_TRANSFERS:
+        if len(shared["size"]) >= 3 and target.local.capacity <= _MOST_USERS_FOR_TRANSFERS:
             shared = _transfer_routines(target, transfer_key, shared)
         return Position(shared, {}), tuning._replace(log_step=log_step - widening)
 

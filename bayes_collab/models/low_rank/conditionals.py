@@ -53,7 +53,7 @@ class LowRankConditionals(Conditionals[Target]):
 
     def sweeps(self, target: Target) -> Array:
         """More while the likelihood is eased in, as a hurried chain can freeze in a rare mode."""
-        slowing = jnp.clip(_SLOWED_USERS // target.capacity, 1, _MOST_SLOWING)
+        slowing = jnp.clip(_SLOWED_USERS // target.local.capacity, 1, _MOST_SLOWING)
         return self.sweeps_per_draw * jnp.where(target.power < 1, slowing, 1)
 
     def init(self, target: Target, position: Position) -> Tuning:
@@ -76,7 +76,7 @@ class LowRankConditionals(Conditionals[Target]):
             information = jnp.einsum("ji,cdi->jcd", weight, U[:, None] * U)
             return _log_likelihood(target, block, U, V, axis=1), information
 
-        baseline, information = target.over_users(visit, None, position.local["u"])
+        baseline, information = target.local.map(visit, None, position.local["u"])
         prior = jnp.broadcast_to(self.alpha * self.beta / (self.alpha + self.beta + 1), y.shape)
         precision = information * slope.T[:, :, None] * slope.T[:, None]
         precision += prior.T[:, :, None] * jnp.eye(len(y))
@@ -106,7 +106,7 @@ class LowRankConditionals(Conditionals[Target]):
 
         V = self._rates(y)
         carried = (position.local["u"], tuning.local.log_step)
-        (x, user_log_step, U), _ = target.over_users(move_users, user_key, carried)
+        (x, user_log_step, U), _ = target.local.map(move_users, user_key, carried)
 
         def arms_given_users(y: Array) -> tuple[Array, Array]:
             def visit(_: Array, block: Block, carried: tuple) -> tuple[None, tuple]:
@@ -115,7 +115,7 @@ class LowRankConditionals(Conditionals[Target]):
                     lambda y: _log_likelihood(target, block, U, self._rates(y), axis=1) - baseline
                 )(y)
 
-            _, likelihood = target.over_users(visit, None, (U, tuning.local.baseline))
+            _, likelihood = target.local.map(visit, None, (U, tuning.local.baseline))
             return jax.tree.map(jnp.add, likelihood, _each_with_grad(self._arm_log_prior)(y))
 
         y, log_step = move(

@@ -47,7 +47,7 @@ class Gibbs(Sampler):
         return (conditionals := model.conditionals()) is not None and conditionals.can_temper
 
     def kernel(self, target: Target[Model]) -> Kernel:
-        conditionals = _conditionals(target.model, target.is_anchored)
+        conditionals = _conditionals(target.model, target.local.is_anchored)
 
         def step(key: PRNGKeyArray, state: State, rate: Scalar) -> tuple[State, Statistics]:
             diverging = _new_ref(jnp.array(False))

@@ -128,7 +128,7 @@ class SGLD(Sampler):
             users = self._move_users(key, users, by_local, rate)
             return users, jax.grad(target.log_users)(shared, users[0], block)
 
-        users, by_shared = target.over_users(visit, key, _users_of(state))
+        users, by_shared = target.local.map(visit, key, _users_of(state))
         return self._move_shared(target, key, state, users, by_shared, self.step)
 
     def _move_users(self, key: PRNGKeyArray, users: Users, gradient: Sites, rate: Scalar) -> Users:
