@@ -41,16 +41,14 @@ class Laplace(Approximation):
     warmup: Warmup = 0
 
     def fitted(self, density: FlatDensity, start: Point, rng: np.random.Generator) -> Proposal:
-        target, is_scale = density.target, density.flags(scale_sites(density.target))
-        if is_scale.sum() > _MOST_SCALES or is_scale.all():
-            is_scale[:] = False
-        if is_scale.any():
-            return _nested(density, start, is_scale)
-        if isinstance(target, HasNormal) and target.normal.centre.size == density.size:
+        if isinstance(target := density.target, HasNormal):
             return Normal(
                 *(np.asarray(x, float) for x in (target.normal.centre, target.normal.root))
             )
-        return expansion(density, start, ~is_scale).normal
+        is_scale = density.flags(scale_sites(target))
+        if 0 < is_scale.sum() <= min(_MOST_SCALES, density.size - 1):
+            return _nested(density, start, is_scale)
+        return expansion(density, start, np.ones_like(is_scale)).normal
 
 
 class _Axis(NamedTuple):
