@@ -91,6 +91,8 @@ class Verdict:
                 f"{excused} {short} of {len(cells)} cells that fell short, "
                 f"where {1 - CELL_SHARE:.0%} may"
             )
+            if len(self.table) - short < len(rows) and cells.mean() >= CELL_SHARE:
+                figures += f", up to an R-hat of {APART_RHAT}"
         return f"{headline} ({figures})"
 
     def to_plain(self) -> tuple[dict[str, Any], Float[np.ndarray, "quantities 3"]]:

@@ -8,9 +8,9 @@ import bayes_collab as bc
 from bayes_collab.inference.verdict import Verdict
 
 
-def with_bad_cells(bad):
+def with_bad_cells(bad, gap=0.85):
     draws = np.random.default_rng(0).normal(size=(41, 4, 400))
-    draws[1 : 1 + bad, 0] += 3
+    draws[1 : 1 + bad, 0] += gap
     cells = {f"cell {index}": values for index, values in enumerate(draws[1:])}
     return bc.Gate().check({"mean": draws[0]}, cells=cells)
 
@@ -18,7 +18,7 @@ def with_bad_cells(bad):
 def test_a_pass_shows_figures_within_the_limits_and_counts_the_cells_that_fell_short():
     verdict = with_bad_cells(2)
     assert verdict.passed
-    assert verdict.table["rhat"].max() > 1.3
+    assert verdict.table["rhat"].max() > 1.05
     assert "worst R-hat 1.00" in verdict.headline()
     assert "apart from 2 of 40 cells that fell short" in verdict.headline()
 
@@ -27,6 +27,7 @@ def test_a_failure_on_cells_shows_their_figures():
     verdict = with_bad_cells(3)
     assert f"worst R-hat {verdict.table['rhat'].max():.3f}" in verdict.headline()
     assert "with 3 of 40 cells" in verdict.headline()
+    assert "where 5% may, up to an R-hat of 1.1" in with_bad_cells(1, gap=3).headline()
 
 
 @pytest.mark.parametrize(
