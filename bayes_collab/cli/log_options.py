@@ -6,7 +6,7 @@ given, and None for those named by `--unset`.
 
 import click
 
-from bayes_collab.cli.options import Member, option_group
+from bayes_collab.cli.options import Member, column_names, option_group
 
 
 def _statuses(pairs: tuple[str, ...]) -> dict[str, str]:
@@ -47,6 +47,12 @@ _OPTIONS = {
         "--status WORD=MEANING",
         "What a word of the log means: answered, unanswered, unreachable or not-placed.",
         _statuses,
+        multiple=True,
+    ),
+    "keep": Member(
+        "--keep NAME,...",
+        "Further columns of the log, such as the agent, for --formula to use.",
+        column_names,
         multiple=True,
     ),
     "message_length": Member(

@@ -28,6 +28,7 @@ CALLS = pa.schema(
         ("unreachable", pa.int8()),  # null if the file does not say
         ("engaged", pa.int8()),
         ("propensity", pa.float64()),
+        ("kept", pa.string()),  # the call's own columns, as `data/kept.py` packs them
     ]
 )
 

@@ -174,13 +174,13 @@ def _column(column: pd.Series) -> np.ndarray | pd.Categorical:
     codes, found = pd.factorize(column) if given is None else (given.codes, given.categories)
     if len(found) > MAX_LEVELS:
         raise _too_many_levels(column.name)
-    labels = pd.Index([_label(value) for value in found], dtype=TEXT)
+    labels = pd.Index([label(value) for value in found], dtype=TEXT)
     levels = labels[labels != ""].unique()
     levels = in_natural_order(levels) if given is None else levels
     return pd.Categorical.from_codes(np.append(levels.get_indexer(labels), GAP)[codes], levels)
 
 
-def _label(value: object) -> str:
+def label(value: object) -> str:
     """A gap turns a column of whole numbers into floats, and 17.0 is still district 17."""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
 

@@ -42,6 +42,7 @@ class Observations:
     timing: tuple | None = (
         None  # such a model's `Timing`, in which other machines may have had a say
     )
+    coding: dict | None = None  # the levels and scales that its formula found here, as JSON values
 
     @classmethod
     def of(

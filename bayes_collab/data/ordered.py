@@ -1,6 +1,6 @@
 """Each user's calls, in the order in which they were dialled."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import NamedTuple, Self
@@ -11,6 +11,7 @@ from jaxtyping import Bool, Int
 
 from bayes_collab.data.clock import local_times
 from bayes_collab.data.ids import as_ids, located, positions
+from bayes_collab.data.kept import own_columns
 
 DAY = 24 * 60  # minutes
 WEEK = 7 * DAY
@@ -43,6 +44,7 @@ class CallTable(NamedTuple):
     arm: Int[np.ndarray, "users calls"]
     minute: Int[np.ndarray, "users calls"]
     outcome: Int[np.ndarray, "users calls"]
+    columns: pd.DataFrame | None = None  # with a row for each call that is `present`
 
     @property
     def present(self) -> Bool[np.ndarray, "users calls"]:
@@ -69,6 +71,7 @@ class OrderedCalls:
     arm: Int[np.ndarray, " calls"]
     minute: Int[np.ndarray, " calls"]
     outcome: Int[np.ndarray, " calls"]
+    columns: pd.DataFrame | None = None  # those of the calls' own that a model asked for
 
     @classmethod
     def of(
@@ -77,6 +80,7 @@ class OrderedCalls:
         arms: np.ndarray,
         minutes: np.ndarray,
         outcomes: np.ndarray,
+        columns: pd.DataFrame | None = None,
         *,
         users: int,
     ) -> Self:
@@ -88,6 +92,7 @@ class OrderedCalls:
             np.asarray(arms, np.int16)[order],
             minutes[order],
             np.asarray(outcomes, np.int8)[order],
+            rows_of(columns, order),
         )
 
     @classmethod
@@ -95,14 +100,25 @@ class OrderedCalls:
         return cls.of(*np.zeros((4, 0), int), users=users)
 
     @classmethod
-    def of_log(cls, log: pd.DataFrame, users: pd.Index, arms: pd.Index) -> Self:
-        """From these users' rows of a log that have a date or an attempt number."""
-        if not {"time", "date", "attempt"} & set(log):
+    def of_log(
+        cls, log: pd.DataFrame, users: pd.Index, arms: pd.Index, columns: Iterable[str] = ()
+    ) -> Self:
+        """From these users' rows of a log that have a date or an attempt number.
+
+        Only a call in order can hold `columns`. With any, the other rows are first attempts.
+        """
+        own = own_columns(log, (name for name in columns if name not in ("user", "arm")))
+        if own is None and not {"time", "date", "attempt"} & set(log):
             return cls.none(len(users))
         rows = located(users, as_ids(log["user"], "user"))
         order, (arm, minute, outcome) = log_order(log, rows), encoded(log, arms)
+        if own is not None:
+            if not minute.any():  # a log that is sorted by outcome must not look like a sequence
+                order = np.random.default_rng(0).permutation(len(log))
+            minute = np.where(minute == 0, -1, minute)
         kept = order[(rows[order] >= 0) & (minute[order] != 0)]
-        return cls.of(rows[kept], arm[kept], minute[kept], outcome[kept], users=len(users))
+        fields = rows[kept], arm[kept], minute[kept], outcome[kept]
+        return cls.of(*fields, rows_of(own, kept), users=len(users))
 
     def __len__(self) -> int:
         return len(self.arm)
@@ -137,7 +153,15 @@ class OrderedCalls:
             calls += np.arange(begin, end)
             for part, field in zip(taken, fields, strict=True):
                 part[begin:end] = field[calls]
-        return type(self)(starts, *taken)
+        if self.columns is None:
+            return type(self)(starts, *taken)
+        places = np.repeat(stops - starts[1:], sizes) + np.arange(starts[-1])
+        return replace(type(self)(starts, *taken), columns=rows_of(self.columns, places))
+
+    def where(self, is_kept: Bool[np.ndarray, " calls"]) -> Self:
+        starts = np.append(0, is_kept.cumsum())[self.starts]
+        fields = self.arm[is_kept], self.minute[is_kept], self.outcome[is_kept]
+        return type(self)(starts, *fields, rows_of(self.columns, np.flatnonzero(is_kept)))
 
     def extended(self, users: int) -> Self:
         """With so many users in all, of whom the new ones have no calls."""
@@ -149,15 +173,18 @@ class OrderedCalls:
         """These users' last `width` calls."""
         own = self.take(rows, width)
         present = np.arange(width) < own.sizes[:, None]
-        table = CallTable(*np.full((3, len(rows), width), -1, np.int32))
-        for padded, values in zip(table, (own.arm, own.minute, own.outcome), strict=True):
-            padded[present] = values
-        return table
+        table = np.full((3, len(rows), width), -1, np.int32)
+        table[:, present] = own.arm, own.minute, own.outcome
+        return CallTable(table[0], table[1], table[2], own.columns)
 
     def tally(self, arms: int) -> Int[np.ndarray, "outcomes arms users"]:
         users = len(self.starts) - 1
         cells = (self.outcome.astype(np.int64) * arms + self.arm) * users + self.rows
         return np.bincount(cells, minlength=len(Outcome) * arms * users).reshape(-1, arms, users)
+
+
+def rows_of(columns: pd.DataFrame | None, places: np.ndarray) -> pd.DataFrame | None:
+    return None if columns is None else columns.take(places).reset_index(drop=True)
 
 
 def call_order(rows: np.ndarray, minutes: np.ndarray) -> np.ndarray:

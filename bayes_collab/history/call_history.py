@@ -17,6 +17,7 @@ from bayes_collab.data.counts import Counts, factorized
 from bayes_collab.data.covariates import checked, only, updated
 from bayes_collab.data.days import first_far_day, named
 from bayes_collab.data.ids import Id, as_distinct_ids, as_ids, in_natural_order, joined
+from bayes_collab.data.kept import own_columns
 from bayes_collab.data.observations import Observations
 from bayes_collab.data.ordered import DAY, OrderedCalls
 from bayes_collab.data.people import DEFAULT_RULES, IdRules
@@ -119,15 +120,17 @@ class CallHistory:
         newest = minutes.max(initial=day * DAY, where=minutes < (day + 1) * DAY)
         return np.datetime64(int(newest), "m")
 
-    def add(self, log: pd.DataFrame | Counts) -> pd.DataFrame | Counts:
+    def add(self, log: pd.DataFrame | Counts, keep: Sequence[str] = ()) -> pd.DataFrame | Counts:
         """Add a log, all or nothing, and return the part of it that was new.
 
         A row with a `time` or a `call_id` counts once. Any other row, and any `Counts`, always
-        counts.
+        counts. Of its further columns, only those in `keep` are held.
         """
         batch = Counts.of(log, self.counts.arms)
-        if isinstance(log, pd.DataFrame) and len(log) and frames.is_identified(log):
-            return self._add_frame(log)
+        if isinstance(log, pd.DataFrame) and len(log):
+            kept = own_columns(log, (name for name in keep if name not in standing.COLUMNS))
+            if kept is not None or frames.is_identified(log) or ("attempt" in log and keep):
+                return self._add_frame(log, kept)
         if len(self.do_not_call) and (is_barred := self.is_barred(batch.users)).any():
             barred = batch.users[is_barred]
             batch = batch.without_users(barred)
@@ -200,7 +203,7 @@ class CallHistory:
         Returns:
             The columns `user`, `arm`, `reward`, `time`, `attempt`, `call_id`, `unreachable`,
             `engaged`, `propensity` and `export`, the number of the export that first held the
-            call. Calls that are known only as counts are not among them.
+            call, and then any kept columns. Calls that are known only as counts are left out.
         """
         return standing.as_frame(self.segments, self.view, self.counts.users)
 
@@ -210,9 +213,14 @@ class CallHistory:
         self.ordering = ordering.updated(self.segments, self.view, len(self.counts.users))
         return self.ordering.calls
 
-    def observations(self, goal: str, *, in_order: bool) -> Observations:
+    def observations(
+        self, goal: str, *, in_order: bool, columns: Sequence[str] = ()
+    ) -> Observations:
         """All that a model may see. The calls are put in order only for one that reads them so."""
         seen = Observations.of(self.counts, goal, self.current_covariates())
+        if set(columns) - {*(() if self.covariates is None else self.covariates), "user", "arm"}:
+            calls = OrderedCalls.of_log(self.calls(), seen.users, seen.arms, columns)
+            return replace(seen, ordered=calls)
         return replace(seen, ordered=self.ordered()) if in_order else seen
 
     @_all_or_nothing
@@ -369,13 +377,13 @@ class CallHistory:
         self.counts = total if self.last_days is None else self.counts.for_users(total.users)
 
     @_all_or_nothing
-    def _add_frame(self, log: pd.DataFrame) -> pd.DataFrame:
+    def _add_frame(self, log: pd.DataFrame, kept: pd.DataFrame | None) -> pd.DataFrame:
         codes, ids = factorized(log["user"], "user")
         stated = log.attrs.get("id_rules")  # a log from files is held to the rules of files
         rules = IdRules(**stated) if stated and any(stated.values()) else self.rules
         strict = stated is not None and self.counts.users.inferred_type == "string"
         numbers, users = self._numbered(ids, strict=strict, rules=rules)
-        facts = frames.facts_of(log, numbers[codes])
+        facts = frames.facts_of(log, numbers[codes], kept)
         source = replace(self._source("update"), always_counts=True)
         new = Segment.of_new_calls(source, [facts.filter(numbers[codes] >= 0)])
         spans = [(day, day) for day in new.calls_by_day[None]]

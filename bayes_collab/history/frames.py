@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from bayes_collab.data.arrays import values
 from bayes_collab.data.clock import local_times
 from bayes_collab.data.counts import factorized
+from bayes_collab.data.kept import packed_frame
 from bayes_collab.history.segments import FACTS
 from bayes_collab.history.view import SLOT_LABEL, arm_names
 
@@ -17,7 +18,7 @@ def is_identified(log: pd.DataFrame) -> bool:
     return "id_rules" in log.attrs or any(name in log for name in ("time", "date", "call_id"))
 
 
-def facts_of(log: pd.DataFrame, user: np.ndarray) -> pa.Table:
+def facts_of(log: pd.DataFrame, user: np.ndarray, kept: pd.DataFrame | None) -> pa.Table:
     """`log` is valid, and `user` has each row's number."""
     local, utc_offset = local_times(log)
     second = (local - local.dt.normalize()).dt.total_seconds() // 1
@@ -33,6 +34,7 @@ def facts_of(log: pd.DataFrame, user: np.ndarray) -> pa.Table:
         "arm": arm_names(arms).take(codes),
         "call_id": _call_ids(log),
         "reward": (log["reward"] == 1).to_numpy(bool),
+        "kept": None if kept is None else packed_frame(kept),
         "in_balance": np.zeros(len(log), bool),
     }
     for name in ("attempt", "unreachable", "engaged", "propensity"):

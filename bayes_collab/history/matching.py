@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from bayes_collab.data.arrays import is_known, values, with_columns
 from bayes_collab.data.calls import Database, new_table_name
+from bayes_collab.data.kept import SEPARATOR
 from bayes_collab.errors import InputError
 from bayes_collab.history.segments import SEGMENT, Segment
 from bayes_collab.history.view import SLOT_LABEL, View
@@ -343,10 +344,12 @@ class _Matcher:
                 AND row IN (SELECT p.row FROM {joined} WHERE {is_current})
         """)
         rank = "({0}.reward, coalesce({0}.engaged, 0), -coalesce({0}.unreachable, 0), -{0}.moment)"
+        fields = f"coalesce(len(string_split({{}}.kept, chr({ord(SEPARATOR)}))), 0)"
         revised = {name: f"coalesce(h.{name}, n.{name})" for name in ("attempt", "call_id")}
         revised |= {
             "reward": "if(wins, n.reward, h.reward)",
             "propensity": "coalesce(h.propensity, n.propensity)",
+            "kept": f"if({fields.format('n')} > {fields.format('h')}, n.kept, h.kept)",
             "unsure_time": "if(retimed, n.unsure_time, h.unsure_time)",
         }
         for name in ("time", "second_of_day", "has_seconds", "utc_offset"):

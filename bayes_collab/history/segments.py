@@ -142,7 +142,13 @@ class Segment:
         """Where `columns` are chosen, `arm` is dictionary-encoded, which is quicker to place."""
         with opened(self.parquet, columns and ["arm"]) as file:
             for group in range(file.num_row_groups):
-                yield file.read_row_group(group, columns, use_threads=False)
+                batch = file.read_row_group(group, columns, use_threads=False)
+                if "kept" in (columns or ["kept"]) and "kept" not in batch.column_names:
+                    batch = with_columns(
+                        batch, kept=pa.nulls(len(batch), pa.string())
+                    )  # an old one
+                    batch = batch if columns else batch.select(SEGMENT.names)
+                yield batch
 
     def own_batches(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """The export's rows, without the corrections that they caused."""

@@ -8,15 +8,17 @@ import pyarrow as pa
 
 from bayes_collab.data.arrays import values, with_columns
 from bayes_collab.data.ids import TEXT
+from bayes_collab.data.kept import unpacked
 from bayes_collab.history.segments import SEGMENT, Segment, export_numbers
 from bayes_collab.history.view import PLACING, View
 
 _ENTRY = ["call", "version", "weight"]
 _TYPES = {"attempt": "Int64", "call_id": TEXT, "unreachable": "Int8", "engaged": "Int8"}
+COLUMNS = ("user", "arm", "reward", "time", *_TYPES, "propensity", "export")  # and the kept ones
 
 
 def as_frame(segments: Sequence[Segment], view: View, users: pd.Index) -> pd.DataFrame:
-    parts = list(batches(segments, view, ["row", "user", "reward", "propensity", *_TYPES]))
+    parts = list(batches(segments, view, ["row", "user", "reward", "propensity", "kept", *_TYPES]))
     rows = pa.concat_tables(parts or [_placed(SEGMENT.empty_table(), view)])
     if rows["row"].null_count:  # corrected calls go back to their places
         rows = rows.sort_by("call")
@@ -29,7 +31,7 @@ def as_frame(segments: Sequence[Segment], view: View, users: pd.Index) -> pd.Dat
         "propensity": values(rows["propensity"]),
         "export": export_numbers(segments, values(rows["call"])),
     }
-    return pd.DataFrame(columns)
+    return pd.DataFrame(columns | unpacked(rows["kept"]))
 
 
 def batches(segments: Sequence[Segment], view: View, columns: list[str]) -> Iterator[pa.Table]:

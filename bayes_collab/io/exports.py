@@ -17,11 +17,12 @@ from bayes_collab.data.arrays import first_positions, is_distinct
 from bayes_collab.data.calls import CALLS, Database, new_table_name
 from bayes_collab.data.days import named
 from bayes_collab.data.ids import TEXT
+from bayes_collab.data.kept import unpacked
 from bayes_collab.data.limits import MAX_FIELD_LENGTH
 from bayes_collab.data.people import person_keys
 from bayes_collab.data.slots import Slots
 from bayes_collab.errors import InputError
-from bayes_collab.io import cells, outcomes, times
+from bayes_collab.io import cells, leaks, outcomes, times
 from bayes_collab.io.clocks import SECOND
 from bayes_collab.io.date_order import Earlier
 from bayes_collab.io.layout import Layout, resemblance
@@ -38,7 +39,7 @@ _WRITTEN = pa.schema(
     | {"written_instant": pa.int64()}
 )
 _VIEW = pa.unify_schemas([CALLS, _WRITTEN])
-_ROWS_AT_ONCE = 1_000_000
+_ROWS_AT_ONCE, _ROWS_FOR_LEAKS = 1_000_000, 200_000
 _SHARE_OF_INBOUND_MISSES = 0.02
 
 
@@ -144,6 +145,9 @@ def read_export(
     score = partial(resemblance, options=options)
     table = open_table(path, score, sheet=options.sheet, encoding=options.encoding)
     layout = Layout(table, options)
+    told = {at for role, at in layout.columns.items() if cells.plain(role) in leaks.OUTCOME_ROLES}
+    for name, at in layout.kept.items():
+        leaks.require_known_before(name, is_outcome=at in told)
     has_time = "time" in layout.columns
     rows = RowChecks(db, LoadedCells(db, table, layout, as_written))
     found = {"row": "row"} | outcomes.read_outcomes(rows, options)
@@ -166,6 +170,8 @@ def read_export(
     db.execute(f"CREATE TEMP VIEW {(calls := new_table_name('export'))} AS {query}")
     if not no_overlap:
         require_one_copy(rows, calls)
+    if layout.kept:
+        _warn_of_leaks(rows, calls)
     slots = None if rows.has("arm") else options.slots
     if slots is not None:
         rows.summary.notes.append(f"Slots, from the times: {', '.join(slots.labels)}.")
@@ -191,6 +197,14 @@ def require_one_kind_of_arm(exports: Sequence[Export]) -> None:
             f"{by_kind[True]} has an arm column and {by_kind[False]} has none, so their slots "
             f"would not match. Pass '' to {option('arm')} to take all slots from the times"
         )
+
+
+def _warn_of_leaks(rows: RowChecks, calls: str) -> None:
+    step = 1 + rows.cells.count // _ROWS_FOR_LEAKS
+    sample = pa.table(rows.db.sql(f"SELECT kept, reward FROM {calls} WHERE hash(row) % {step} = 0"))
+    for name, column in unpacked(sample["kept"]).items():
+        leaks.warn_if_leaking(name, column, sample["reward"].to_numpy() == 1)
+    rows.summary.notes.append(f"Kept: {', '.join(map(repr, rows.layout.kept))}.")
 
 
 def _checked_ids(rows: RowChecks, role: str) -> pa.Array:
@@ -289,7 +303,7 @@ def _read_arms(rows: RowChecks) -> tuple[str, pa.Array]:
 
 
 def _read_details(rows: RowChecks) -> dict[str, str]:
-    found = {}
+    found = {"kept": "kept"} if rows.layout.kept else {}
     if rows.has("call_id"):
         _, too_long, rounded, _ = cells.ID_FAULTS
         rows.refuse(f"strlen(call_id_cell) > {MAX_FIELD_LENGTH}", "call_id", too_long)

@@ -94,6 +94,7 @@ class Layout:
                 self.columns.pop(role, None)
         self._settle_engagement()
         self._require_main_roles()
+        self.kept = {name: self._kept_column(name) for name in options.kept}
 
     def name(self, role: str) -> str:
         """The file's name for a role's column, or "" if it has none."""
@@ -117,6 +118,13 @@ class Layout:
         if "phonenumbersid" in self._names:  # the programme's own line
             return "" if callers <= self._sample(self._names.index("phonenumbersid")) else "likely"
         return "likely" if len(callers) > 1 else "possible"
+
+    def _kept_column(self, name: str) -> int:
+        if not (found := columns_called(self.header, name)):
+            raise self._error(f"has no column {name!r}, named by {option('keep')}")
+        if len(found) > 1:
+            raise self._error(f"has several columns called {name!r}")
+        return found[0]
 
     def _names_for(self, role: str) -> list[str]:
         if role in ("time", "date"):

@@ -14,10 +14,11 @@ import pyarrow.compute as pc
 
 from bayes_collab.data.arrays import packed_digits
 from bayes_collab.data.calls import Database, new_table_name
+from bayes_collab.data.kept import packed
 from bayes_collab.data.limits import require_size
 from bayes_collab.errors import InputError
 from bayes_collab.io import table as tables
-from bayes_collab.io.cells import as_text, quoted
+from bayes_collab.io.cells import MISSING, as_text, quoted
 from bayes_collab.io.clocks import split_times, time_text
 from bayes_collab.io.layout import Layout
 from bayes_collab.io.options import option
@@ -25,6 +26,7 @@ from bayes_collab.progress import is_shown, stage
 
 MOST_VALUES = 500_000  # in one column of statuses, flags, durations or days
 _TEXTS = ("call_id", "parent", "answer_time", "play_start", "play_end", "propensity")
+_GAPS = [word for word in MISSING if word != "none"]  # which may be a level
 
 
 class LoadedCells:
@@ -43,6 +45,7 @@ class LoadedCells:
         types |= {f"{role}_cell": "VARCHAR" for role in self._texts}
         filled = (f"{name} IS NULL" for name in types if name != "too_wide")
         self.is_empty = " AND ".join(["NOT too_wide", *filled])
+        types |= {"kept": "VARCHAR"} if layout.kept else {}
         if "time" in roles:
             types |= {"micros": "BIGINT", "has_seconds": "BOOLEAN"}
         db.execute(f"CREATE TEMP TABLE {self.name} ({', '.join(map(' '.join, types.items()))})")
@@ -75,9 +78,11 @@ class LoadedCells:
 
     def _batches(self) -> Generator[pa.RecordBatch, None, None]:
         layout = self.layout
-        columns = list(layout.columns.values())
-        for arrays in self.table.batches(layout.first_row, len(layout.header), columns):
-            yield pa.record_batch(arrays, [*layout.columns, "too_wide"])
+        roles = layout.columns | {f"kept {name}": at for name, at in layout.kept.items()}
+        columns = list(dict.fromkeys(roles.values()))
+        for *arrays, too_wide in self.table.batches(layout.first_row, len(layout.header), columns):
+            found = {role: arrays[columns.index(at)] for role, at in roles.items()}
+            yield pa.record_batch(found | {"too_wide": too_wide})
 
     def _text(self, batch: pa.RecordBatch, role: str) -> pa.Array:
         return time_text(*self._time(batch)) if role == "time" else as_text(batch[role])
@@ -88,6 +93,8 @@ class LoadedCells:
     def _prepared(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         columns = {"too_wide": batch["too_wide"]}
         columns |= {f"{role}_cell": _null_if_empty(self._text(batch, role)) for role in self._texts}
+        if kept := self.layout.kept:
+            columns["kept"] = packed({name: _without_gaps(batch[f"kept {name}"]) for name in kept})
         for role in self.values:
             if role == "time":
                 columns |= split_times(*self._time(batch))._asdict()
@@ -160,6 +167,11 @@ def _encoded(text: pa.ChunkedArray) -> tuple[pa.Array, pa.Array]:
     highest = np.maximum.accumulate(codes.fill_null(-1).to_numpy())
     is_first = np.diff(highest, prepend=np.int32(-1)) > 0
     return codes, text.filter(is_first).combine_chunks()
+
+
+def _without_gaps(column: pa.Array) -> pa.Array:
+    text = as_text(column)
+    return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(_GAPS)), "", text)
 
 
 def _null_if_empty(text: pa.Array) -> pa.Array:

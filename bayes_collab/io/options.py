@@ -1,7 +1,7 @@
 """The reading options, checked once."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from datetime import date, datetime, timedelta
 from functools import cached_property
@@ -71,6 +71,7 @@ class ReadOptions:
     seconds_heard: str | None = None
     attempt: str | None = None
     propensity: str | None = None
+    keep: str | Sequence[str] | None = None
     message_length: float | str | None = None
     statuses: Mapping[str, str] | None = None
     timezone: str | None = None
@@ -104,7 +105,7 @@ class ReadOptions:
         if self.window[0] >= self.window[1]:
             raise InputError(f"since ({self.since}) is after until ({self.until})")
         self._check_names()
-        _ = self.slots, self.id_rules, self.status_words
+        _ = self.slots, self.id_rules, self.status_words, self.kept
 
     def _check_names(self) -> None:
         try:
@@ -125,6 +126,8 @@ class ReadOptions:
         values = {k: v for k, v in values.items() if v is not None and v is not False}
         if not isinstance(edges := values.get("slot_edges", ""), str):
             values["slot_edges"] = ",".join(map(str, edges))
+        if self.keep is not None:
+            values["keep"] = list(self.kept)
         if self.statuses is not None:
             values["statuses"] = {str(word): status for word, status in self.statuses.items()}
         values = {k: v.item() if isinstance(v, np.generic) else v for k, v in values.items()}
@@ -148,6 +151,19 @@ class ReadOptions:
             if words.setdefault(status_key(word), status) != status:
                 raise InputError(f"statuses gives {word!r} two meanings")
         return words
+
+    @cached_property
+    def kept(self) -> tuple[str, ...]:
+        keep: Any = () if self.keep is None else self.keep
+        names = list(keep) if isinstance(keep, Iterable) and not isinstance(keep, str) else [keep]
+        for name in names:
+            if not isinstance(name, str) or not name or not name.isprintable():
+                raise InputError(f"keep must be the names of columns, not {name!r}")
+            if name in ("user", "arm", "time", "date", "call_id", "propensity", "export"):
+                raise InputError(
+                    f"keep cannot take {name!r}, which is the name of a log's own column"
+                )
+        return tuple(name for name in dict.fromkeys(names) if name != "attempt")  # always read
 
     @cached_property
     def slots(self) -> Slots:

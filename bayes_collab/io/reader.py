@@ -15,6 +15,7 @@ from bayes_collab.data.calls import Database, connect
 from bayes_collab.data.counts import Counts, add_calls
 from bayes_collab.data.days import last_sound_day
 from bayes_collab.data.ids import TEXT, in_natural_order
+from bayes_collab.data.kept import unpacked
 from bayes_collab.data.limits import require_size
 from bayes_collab.data.people import require_no_near_match
 from bayes_collab.errors import InputError
@@ -51,6 +52,7 @@ def read_log(
     seconds_heard: str | None = None,
     attempt: str | None = None,
     propensity: str | None = None,
+    keep: str | Sequence[str] | None = None,
     message_length: float | str | None = None,
     statuses: Mapping[str, str] | None = None,
     timezone: str | None = None,
@@ -73,6 +75,8 @@ def read_log(
         user, arm, reward, time, call_id, engaged, seconds_heard, attempt, propensity: Column
             names, where the usual ones do not settle it. "" uses no column, so `arm=""` takes
             slots from the times.
+        keep: Further columns that a formula may use, such as `["agent"]`. One that is known only
+            after the call, such as its duration, is refused or warned of.
         message_length: Seconds, or their column. Hearing more than 25% of it is engagement.
         statuses: What the log's own words mean: "answered", "unanswered", "unreachable" or
             "not placed".
@@ -91,8 +95,8 @@ def read_log(
     Returns:
         A row a call, with `user` and `arm` as text and `reward` as 0 or 1. It has `time` (the
         local clock), `engaged`, `propensity`, `attempt`, `call_id` and `unreachable` where a file
-        has them. `log.attrs["summary"]` says what was read, and `log.attrs["left_out"]` counts
-        rows by reason.
+        has them, and then the kept columns. `log.attrs["summary"]` says what was read, and
+        `log.attrs["left_out"]` counts rows by reason.
 
     Example:
         log = read_log("calls.csv", statuses={"PM": "answered"}, timezone="Asia/Kolkata")
@@ -109,7 +113,7 @@ def read_for_fitting(
     reading = ReadOptions(**options)
     with connect() as db:
         exports = _read_all(db, paths, reading)
-        if wants_order and any({"time", "attempt"} & set(export.columns) for export in exports):
+        if wants_order and any({"time", "attempt", "kept"} & each.columns for each in exports):
             return (log := _log_of(exports, reading)), log.attrs["summary"]
         return _counted(exports, reading)
 
@@ -118,13 +122,13 @@ def _log_of(exports: list[Export], options: ReadOptions) -> pd.DataFrame:
     found = frozenset().union(*(export.columns for export in exports))
     types = _TYPES | {name: kind for name, kind in _OPTIONAL_TYPES.items() if name in found}
     if _has_no_repeats(exports):
-        log, users, arms = _frame_of(exports[0], list(types), options)
+        log, users, arms = _frame_of(exports[0], [*types, *found & {"kept"}], options)
     else:
         history = _history_of(exports, options)
         log, arms = history.calls(), len(history.counts.arms)
         users = int(history.counts.trials.any(axis=1).sum())
     require_size(users, arms)
-    log = log[list(types)].astype(types)
+    log = log.reindex(columns=list(dict.fromkeys([*types, *options.kept]))).astype(types)
     summary = _summary(exports, users, arms, log["reward"].sum())
     # Plain values, because pandas copies attrs and writes them to Parquet as JSON.
     log.attrs = {
@@ -196,7 +200,10 @@ def _frame_of(
         for codes in table[name].chunks:
             used[name][codes.to_numpy()] = True
         table = with_columns(table, **{name: pa.array(ids).take(table[name])})
+    kept = unpacked(table["kept"]) if "kept" in columns else {}
+    table = table.select([name for name in columns if name != "kept"])
     log = table.to_pandas(types_mapper={pa.string(): TEXT, pa.large_string(): TEXT}.get)
+    log[list(kept)] = pd.DataFrame(kept)
     return log, int(used["user"].sum()), int(used["arm"].sum())
 
 

@@ -29,6 +29,7 @@ _PLAIN = ("date_order", "last_days", "exports_added")
 _LEDGER = {"call_ids": "old-call-ids.u64", "timed_calls": "old-timed-calls.u64"}
 _GROUP_ROWS = 2**20
 _ORDERED = {"starts": "i8", "arm": "i2", "minute": "i4", "outcome": "i1"}
+_COLUMNS = "recent-columns.parquet"
 
 
 def packed(history: CallHistory) -> tuple[Record, Files]:
@@ -94,15 +95,22 @@ def unpacked(record: Record, files: Files) -> CallHistory:
 
 def packed_order(calls: OrderedCalls, prefix: str = "") -> Files:
     """As bare arrays, which are written and mapped without a copy."""
-    return {
+    files = {
         f"{prefix}recent-{name}.{kind}": pa.py_buffer(np.asarray(getattr(calls, name), f"<{kind}"))
         for name, kind in _ORDERED.items()
     }
+    if calls.columns is not None:
+        files[prefix + _COLUMNS] = pa.py_buffer(calls.columns.to_parquet())
+    return files
 
 
 def unpacked_order(files: Files, prefix: str = "") -> OrderedCalls:
     parts = ((files[f"{prefix}recent-{name}.{kind}"], kind) for name, kind in _ORDERED.items())
-    return OrderedCalls(*(np.frombuffer(content, f"<{kind}") for content, kind in parts))
+    starts, arm, minute, outcome = (np.frombuffer(content, f"<{kind}") for content, kind in parts)
+    columns = (
+        from_parquet(files[name]).to_pandas() if (name := prefix + _COLUMNS) in files else None
+    )
+    return OrderedCalls(starts, arm, minute, outcome, columns)
 
 
 def checked_counts(users: pd.Index, arms: pd.Index, arrays: dict[str, np.ndarray]) -> Counts:

@@ -4,7 +4,7 @@ import io
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import asdict, fields
+from dataclasses import fields
 from pathlib import Path
 
 import jax
@@ -125,10 +125,18 @@ def _observation_arrays(observations: Observations) -> Arrays:
         **{name: _json_bytes(index.tolist()) for name, index in ids.items()},
         "trials": table.trials.astype(smallest),
         "successes": table.successes.astype(smallest),
-        **_prefixed("recent/", asdict(observations.ordered) if observations.ordered else {}),
+        **_prefixed("recent/", _call_arrays(observations.ordered) if observations.ordered else {}),
+        **({"coding": _json_bytes(observations.coding)} if observations.coding else {}),
         **({"timing": _json_bytes(observations.timing)} if observations.timing else {}),
         **({} if known is None else _covariate_arrays(known)),
     }
+
+
+def _call_arrays(calls: OrderedCalls) -> Arrays:
+    arrays = {name: values for name, values in vars(calls).items() if name != "columns"}
+    if calls.columns is not None:
+        arrays["columns"] = np.frombuffer(calls.columns.to_parquet(), np.uint8)
+    return arrays
 
 
 def _covariate_arrays(known: covariates.Covariates) -> Arrays:
@@ -157,10 +165,17 @@ def _observations(arrays: Mapping[str, np.ndarray], goal: str) -> Observations:
     counts = (arrays[name].astype(np.int32) for name in ("trials", "successes"))
     table = Counts(ids("users", "user"), ids("columns", "arm"), *counts)
     calls = _within("recent/", arrays)
-    ordered = OrderedCalls(**calls) if calls else None
+    own = (
+        pd.read_parquet(io.BytesIO(calls.pop("columns").tobytes())) if "columns" in calls else None
+    )
+    ordered = OrderedCalls(**calls, columns=own) if calls else None
     known = _covariates(arrays) if "covariates" in arrays else None
-    timing = json.loads(arrays["timing"].tobytes()) if "timing" in arrays else None
-    return Observations(table, ids("arms", "arm"), goal, ordered, known, timing and tuple(timing))
+    timing, coding = (
+        json.loads(arrays[name].tobytes()) if name in arrays else None
+        for name in ("timing", "coding")
+    )
+    timing = timing and tuple(timing)
+    return Observations(table, ids("arms", "arm"), goal, ordered, known, timing, coding)
 
 
 def _model_table(model: Model) -> Table | None:
@@ -219,7 +234,8 @@ def _densities(fit: Fit) -> np.ndarray:
         if not set(point) <= set(trace.unconstrained):
             raise ValueError("the model has lost a site")
         per_user = [trace.log_users(observed=observed) for observed in (False, True)]
-        return [trace.log_prior(), *per_user, trace.sites["theta"]["value"]]
+        theta = [trace.sites["theta"]["value"]] if "theta" in trace.sites else []
+        return [trace.log_prior(), *per_user, *theta]
 
     with highest_precision():
         found = jax.jit(run)(fit.settings.model.inputs(fit.observations, users), point)
