@@ -10,6 +10,7 @@ from .inference.verdict import Verdict as Verdict
 from .io.plan_file import write_plan as write_plan
 from .io.reader import read_log as read_log
 from .models.calls.model import CallRegression as CallRegression
+from .models.calls.own import CallModel as CallModel
 from .models.cluster.model import ClusterMixture as ClusterMixture
 from .models.default import DefaultModel as DefaultModel
 from .models.hierarchical.model import HierarchicalMixture as HierarchicalMixture

@@ -30,6 +30,10 @@ _OPTIONS = {
         "--model FILE|NAME",
         f"A model file, or one of {', '.join(MODEL_NAMES)}. Other flags win over the file.",
     ),
+    "formula": Member(
+        "--formula TEXT",
+        "Further terms for --model calls, such as 'C(agent) + (1 | district)'; '' for none.",
+    ),
     "rank": Member("--rank N", "The number of archetypes.", click.INT),
     "sampler": _choice(
         "--sampler", "By default gibbs, or nuts for a model with no conditionals.", SAMPLERS.choices
@@ -118,9 +122,17 @@ def _max_users(text: str) -> int | None:
 
 
 def _model(model: "Model", fitting: Mapping[str, Any], text_labels: bool) -> "Model":
+    from bayes_collab.models.default import DefaultModel
+
+    if fitting.get("formula") and isinstance(model, DefaultModel):
+        model = model.for_retries()
     settings = model.settings()
-    for prior in settings.values():
-        if text_labels and isinstance(prior, dict):
+    if "formula" in fitting and "formula" in settings:
+        settings["formula"] = fitting["formula"] or None
+    elif fitting.get("formula"):
+        raise InputError(f"--formula needs --model calls, and not {model.description}")
+    for name, prior in settings.items():
+        if text_labels and isinstance(prior, dict) and name != "priors":
             prior |= {key: list(map(str, prior[key])) for key in ("arms", "users") if key in prior}
     if "rank" in fitting:
         if "rank" not in settings:

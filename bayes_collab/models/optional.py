@@ -1,16 +1,19 @@
 """What some models can do beyond `Model`. A model has one of these by defining its methods."""
 
-from typing import Protocol, runtime_checkable
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
+from bayes_collab.data.covariates import Column
 from bayes_collab.data.observations import Observations
 from bayes_collab.data.ordered import OrderedCalls
 from bayes_collab.models.conditionals import Conditionals
 from bayes_collab.models.protocol import Model
 from bayes_collab.models.rates import DrawNumbers
+from bayes_collab.models.sites import Position
 
 
 @runtime_checkable
@@ -38,6 +41,47 @@ class HasTerms(Protocol):
 
     def notes(self, observations: Observations) -> tuple[str, ...]:
         """What the verdict should say of terms that were left out."""
+
+
+@runtime_checkable
+class ReadsColumns(Protocol):
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Those that it looks for among a log's, and then among the covariates."""
+
+
+def columns_read(model: Model) -> tuple[str, ...]:
+    return model.columns if isinstance(model, ReadsColumns) else ()
+
+
+class TermEffect(NamedTuple):
+    term: str
+    value: str
+    rates: Float[np.ndarray, "draws columns"]  # if everyone had that value
+    as_they_are: Float[np.ndarray, "draws columns"]
+
+
+@runtime_checkable
+class HasFormula(Protocol):
+    """The rates of a model that may have one."""
+
+    def term_effects(self, draws: DrawNumbers) -> Iterator[TermEffect]:
+        """For each value of each of its columns, and of those that it crosses."""
+
+    def unnamed_covariates(self) -> list[Column]:
+        """Those that have effects outside it."""
+
+
+@runtime_checkable
+class Whitened(Protocol):
+    """A target whose positions are not in its model's unconstrained space."""
+
+    def whitened(self, position: Position) -> Position:
+        """From that space."""
+
+
+def placed(position: Position, target: object) -> Position:
+    return target.whitened(position) if isinstance(target, Whitened) else position
 
 
 class HasStart(Protocol):

@@ -18,6 +18,7 @@ from bayes_collab.inference.gate import Gate
 from bayes_collab.inference.posterior.queries import Posterior
 from bayes_collab.inference.settings import FitSettings
 from bayes_collab.inference.verdict import Verdict
+from bayes_collab.models.optional import columns_read
 from bayes_collab.models.priors import treats_arms_alike, without_users
 from bayes_collab.models.prospects import LooksAhead
 from bayes_collab.planning.plan import Plan
@@ -144,6 +145,9 @@ class ThompsonSampling(SavablePolicy):
         with shown() if self._progress else nullcontext():
             return super().plan(request, scorer)
 
+    def _call_columns(self) -> tuple[str, ...]:
+        return columns_read(self._fitting.model)
+
     def _require_usable(self, covariates: pd.DataFrame | None) -> None:
         if covariates is not None:
             self._fitting.require_takes_covariates()
@@ -162,7 +166,9 @@ class ThompsonSampling(SavablePolicy):
     def _scorer(self, request: Request) -> Scorer:
         self._posterior = None  # frees the last round's draws first
         fitting = self._fitting
-        seen = self._history.observations(fitting.goal, in_order=fitting.model.reads_order)
+        seen = self._history.observations(
+            fitting.goal, in_order=fitting.model.reads_order, columns=self._call_columns()
+        )
         if seen.covariates is not None:
             require_same_spelling(seen.covariates.table.index, request.users)
         posterior, self._warm = fit_posterior(

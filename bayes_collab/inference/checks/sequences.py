@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr, ndtri
 
-from bayes_collab.data.ordered import OrderedCalls, encoded, is_answer, log_order
+from bayes_collab.data.ordered import encoded, is_answer, log_order
 from bayes_collab.errors import InputError
 from bayes_collab.inference.checks.samples import against_replays, gate_caveat
 from bayes_collab.inference.findings import Check
@@ -113,8 +113,7 @@ def _simulated(fit: Fit, rng: np.random.Generator) -> dict[str, dict[str, float]
     users = fit.table.users[spaced(len(fit.table.users), _SIMULATED_USERS)]
     whole = fit.rates.calls(users)
     is_early = np.arange(len(whole)) - whole.starts[whole.rows] < _SIMULATED_CALLS
-    fields = whole.rows, whole.arm, whole.minute, whole.outcome
-    calls = OrderedCalls.of(*(x[is_early] for x in fields), users=len(users))
+    calls = whole.where(is_early)
     counted = calls.is_first | (np.diff(calls.minute, prepend=0) > ROUND_BREAK)
     counted |= not stops_at_an_answer(calls)
     user = np.unique(calls.rows[counted], return_inverse=True)[1]

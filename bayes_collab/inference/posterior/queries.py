@@ -168,14 +168,15 @@ class Posterior:
         values = fit.archetypes.memberships(ids, levels=of == "reachability")
         return pd.DataFrame(values, ids, pd.RangeIndex(values.shape[1], name=of))
 
-    def effects(self, *, level: float = 0.9) -> pd.DataFrame:
-        """What each covariate says about a newcomer's rate in each arm.
+    def effects(self, *, level: float = 0.9, by_arm: bool = True) -> pd.DataFrame:
+        """What each covariate, and each term of a formula, does to the rate in each arm.
 
         A sample of the log's users is given each value in turn, and keeps its other covariates.
         Each covariate, value and arm has a row with the sample's `rate`, and the `effect`, which is
-        that rate less the rate with their own values, with its `low` and `high`.
+        that rate less the rate with their own values, with its `low` and `high`. They count as
+        newcomers, except for a call's own columns. Without `by_arm`, the arms are averaged.
         """
-        return covariate_effects(self.fit, level)
+        return covariate_effects(self.fit, level, by_arm)
 
     def predict(self, calls: pd.DataFrame) -> pd.Series:
         """Each call's chance of an answer, given the fit and that user's earlier calls here.

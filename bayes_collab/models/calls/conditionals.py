@@ -10,7 +10,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Scalar
 from scipy.special import ndtri
 
-from bayes_collab.models.calls.target import CallTarget
+from bayes_collab.models.calls.target import NormalTarget
 from bayes_collab.models.conditionals import Conditionals, Move
 from bayes_collab.models.sites import Position
 
@@ -30,24 +30,29 @@ class Tuning(NamedTuple):
 
 
 @dataclass(frozen=True)
-class CallConditionals(Conditionals[CallTarget]):
+class CallConditionals(Conditionals[NormalTarget]):
     """Independence Metropolis from the normal approximation.
 
     Proposals do not depend on the present point, so one pass over the calls scores a batch of them.
     Where the approximation is poor, a Hamiltonian move in its metric follows.
     """
 
-    def init(self, target: CallTarget, position: Position) -> Tuning:
+    def init(self, target: NormalTarget, position: Position) -> Tuning:
         size = target.normal.centre.size
         log_step, batch = jnp.full(1, -np.log(size) / 4, float), jnp.zeros((_BATCH, size))
         return Tuning(log_step, batch, batch[:, 0], jnp.int32(_BATCH), batch[0, 0])
 
-    def retune(self, target: CallTarget, position: Position, tuning: Tuning) -> Tuning:
+    def retune(self, target: NormalTarget, position: Position, tuning: Tuning) -> Tuning:
         """The point may have been moved, so the next sweep scores it again."""
         return tuning._replace(used=jnp.int32(_BATCH))
 
     def sweep(
-        self, target: CallTarget, key: PRNGKeyArray, position: Position, tuning: Tuning, move: Move
+        self,
+        target: NormalTarget,
+        key: PRNGKeyArray,
+        position: Position,
+        tuning: Tuning,
+        move: Move,
     ) -> tuple[Position, Tuning]:
         (point, unravel), normal = ravel_pytree(position.shared), target.normal
         keys = jax.random.split(key, 3)

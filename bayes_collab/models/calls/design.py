@@ -8,11 +8,19 @@ from jaxtyping import Bool, Float, PyTree
 
 from bayes_collab.data.observations import Observations
 from bayes_collab.data.ordered import DAY, OrderedCalls
-from bayes_collab.models.calls.people import People, longest_first, turns
+from bayes_collab.models.calls.people import People, encoded_for, longest_first, turns
 from bayes_collab.models.calls.summary import F32, Result
-from bayes_collab.models.calls.terms import Terms, Weights, expit, weighed
+from bayes_collab.models.calls.terms import (
+    VARYING,
+    Terms,
+    Weights,
+    expit,
+    options_and_users,
+    weighed,
+)
 from bayes_collab.models.calls.timing import Timing, timed_calls
 from bayes_collab.models.calls.weights import ANSWER, ENGAGEMENT, UNREACHABLE, Regressions
+from bayes_collab.models.formulas.design import Varying
 
 
 class Calls(NamedTuple):
@@ -21,19 +29,29 @@ class Calls(NamedTuple):
     predictors: Float[PyTree, "weights calls"]
     outcome: Float[PyTree, " calls"]
     is_seen: Bool[PyTree, " calls"]  # whether the log has this outcome of the call
+    varying: Varying | None = None
+
+
+FirstCalls = dict[str, tuple[Float[PyTree, "weights arms*users"], Varying | None]]
 
 
 def calls_of(own: Observations, shape: Regressions, timing: Timing) -> dict[str, Calls]:
     calls, start = timed_calls(own, timing), 0
     order = np.empty(len(calls), int)
     predictors = {x: np.empty((len(shape.labels(x)), len(calls)), F32) for x in shape.sites}
-    for places, terms in each_turn(People.before(own, calls), calls, shape, timing):
+    for places, terms in each_turn(own, calls, shape, timing):
         columns = slice(start, start := start + len(places))
         order[columns] = places
         for site, matrix in predictors.items():
             matrix[:, columns] = shape.predictors(site, terms)[:, 0]
     seen = observed(Result.of(calls.outcome[order]))
-    return {site: Calls(matrix, *seen[site]) for site, matrix in predictors.items()}
+    varying, arm = None, calls.arm[None, order].astype(int)
+    if shape.design is not None:
+        varying = _flat(shape.design.varying(encoded_for(own, calls)[:, order], arm))
+    return {
+        site: Calls(matrix, *seen[site], varying if shape.varying_sites(site) else None)
+        for site, matrix in predictors.items()
+    }
 
 
 def observed(result: Result) -> dict[str, tuple[np.ndarray, np.ndarray]]:
@@ -46,15 +64,15 @@ def observed(result: Result) -> dict[str, tuple[np.ndarray, np.ndarray]]:
 
 
 def each_turn(
-    people: People, calls: OrderedCalls, shape: Regressions, timing: Timing
+    own: Observations, calls: OrderedCalls, shape: Regressions, timing: Timing
 ) -> Iterator[tuple[np.ndarray, Terms]]:
     """The places of everyone's first calls, and their terms. Then their second, and so on."""
-    order = longest_first(calls)
-    people = people.take(order).with_mornings()
+    order, encoded = longest_first(calls), encoded_for(own, calls)
+    people = People.before(own, timed_calls(own, timing)).take(order).with_mornings()
     for places in turns(calls, order):
         people = people.take(slice(len(places)))
         people.wait(calls.minute[places])
-        yield places, people.terms(calls.arm[places], shape, timing)
+        yield places, people.terms(calls.arm[places], encoded[:, places], shape, timing)
         people.call(calls.arm[places], Result.of(calls.outcome[places]))
 
 
@@ -76,12 +94,18 @@ def first_terms(later: People, shape: Regressions, timing: Timing) -> Terms:
 def first_chances(terms: Terms, weights: Weights) -> Float[np.ndarray, "arms users"]:
     """From `first_terms`."""
     log_odds = weighed(terms, weights)
-    return expit(log_odds.reshape(log_odds.shape[-2:]))
+    return expit(np.broadcast_to(log_odds.reshape(log_odds.shape[-2:]), options_and_users(terms)))
 
 
-def first_calls(
-    people: People, shape: Regressions, timing: Timing
-) -> dict[str, Float[np.ndarray, "weights arms users"]]:
+def first_calls(people: People, shape: Regressions, timing: Timing) -> FirstCalls:
     """The predictors that theta rests on."""
     terms = first_terms(next_round(people, timing), shape, timing)
-    return {site: shape.predictors(site, terms) for site in shape.sites if site != UNREACHABLE}
+    found = {site: shape.predictors(site, terms) for site in shape.sites if site != UNREACHABLE}
+    return {site: (x.reshape(len(x), -1), _flat(terms.get(VARYING))) for site, x in found.items()}
+
+
+def _flat(varying: Varying | None) -> Varying | None:
+    if varying is None:
+        return None
+    place, value = (x.reshape(len(x), x[0].size) for x in varying[:2])
+    return varying._replace(place=place, value=value)

@@ -10,7 +10,7 @@ import numpyro.distributions as dist
 
 from bayes_collab.errors import InputError
 from bayes_collab.models.calls.model import CallRegression
-from bayes_collab.models.calls.weights import ANSWER
+from bayes_collab.models.calls.weights import ANSWER, PLAIN_ARM_SD
 from bayes_collab.models.elicitation import (
     Candidate,
     Hyperparameters,
@@ -25,6 +25,10 @@ _ARM_SPREAD = 0.5
 _PERSON_CALLS = 2  # that everyone's rate is worth in a person's summary
 
 
+def _arm_spread(model: CallRegression) -> float:
+    return _ARM_SPREAD if model.history else PLAIN_ARM_SD
+
+
 class CallFamily(PriorFamily[CallRegression]):
     by_arm, by_archetype = ("arm_logit", "arm_logit_sd"), ()
 
@@ -33,7 +37,7 @@ class CallFamily(PriorFamily[CallRegression]):
         prior = model.hyperparameters
         given, mu = prior["arm_logit"][0], numpyro.sample("mu", dist.Normal(0.0, prior["mu_sd"]))
         mean = jnp.where(jnp.isnan(given), mu, jnp.nan_to_num(given))
-        sd = jnp.where(jnp.isnan(given), _ARM_SPREAD, prior["arm_logit_sd"][0])
+        sd = jnp.where(jnp.isnan(given), _arm_spread(model), prior["arm_logit_sd"][0])
         rates = jax.nn.sigmoid(numpyro.sample("slot", dist.Normal(mean, sd).expand([arms])))
         own = dist.Beta(_PERSON_CALLS * rates, _PERSON_CALLS * (1 - rates))
         return PriorDraw(rates, numpyro.sample("person", own), rates[None], jnp.ones(1))
@@ -54,7 +58,7 @@ class CallFamily(PriorFamily[CallRegression]):
 
     def tempered(self, sites: Mapping[str, np.ndarray], weight: float) -> Hyperparameters:
         start, draws = self.start, sites[ANSWER][:, : len(self.arms)]
-        pooled_sd = np.hypot(start["mu_sd"], _ARM_SPREAD)
+        pooled_sd = np.hypot(start["mu_sd"], _arm_spread(self.model))
         before = np.where(np.isnan(start["arm_logit"]), pooled_sd, start["arm_logit_sd"])
         centre, sd = blended_normal(np.nan_to_num(start["arm_logit"]), before, draws, weight)
         return start | {"arm_logit": centre, "arm_logit_sd": sd}

@@ -3,14 +3,17 @@
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Self
+from itertools import product
+from math import ceil
+from typing import Annotated, ClassVar, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
-from jaxtyping import PyTree
+from jaxtyping import Array, PyTree
 from pydantic import Field
 from threadpoolctl import threadpool_limits
 
@@ -22,15 +25,29 @@ from bayes_collab.models.archetypes import Archetypes
 from bayes_collab.models.blocks import Layout
 from bayes_collab.models.calls.archetypes import RateClusters
 from bayes_collab.models.calls.conditionals import CallConditionals
-from bayes_collab.models.calls.design import Calls, calls_of, first_calls
-from bayes_collab.models.calls.people import MOST_LEVELS, People, covariate_terms
+from bayes_collab.models.calls.design import Calls, FirstCalls, calls_of, first_calls
+from bayes_collab.models.calls.odds import Odds
+from bayes_collab.models.calls.people import (
+    MOST_LEVELS,
+    People,
+    covariate_terms,
+    unnamed_covariates,
+)
 from bayes_collab.models.calls.prior import SITUATIONS, Normal, normal_prior, situations
 from bayes_collab.models.calls.rates import CallRates
-from bayes_collab.models.calls.target import CallTarget
+from bayes_collab.models.calls.target import CallTarget, NormalTarget, WhitenedTarget
 from bayes_collab.models.calls.terms import Slots
 from bayes_collab.models.calls.timing import Timing, dealt
-from bayes_collab.models.calls.weights import ANSWER, ENGAGEMENT, UNREACHABLE, Regressions
+from bayes_collab.models.calls.weights import ANSWER, ENGAGEMENT, UNREACHABLE, Regressions, sd_of
 from bayes_collab.models.draws import Draws
+from bayes_collab.models.formulas.design import Design, Varying
+from bayes_collab.models.formulas.parsing import parsed
+from bayes_collab.models.formulas.priors import (
+    FormulaPrior,
+    PriorsByTerm,
+    formula_prior,
+    require_terms,
+)
 from bayes_collab.models.priors import (
     ArmLogit,
     ArmLogitSd,
@@ -39,10 +56,23 @@ from bayes_collab.models.priors import (
     for_columns,
 )
 from bayes_collab.models.protocol import Model
+from bayes_collab.models.rates import spaced
+from bayes_collab.models.sites import Arrays
 from bayes_collab.models.target import Cells
 
 MOST_SLOTS = 200
 _OBSERVED = {ANSWER: "answered", UNREACHABLE: "was_unreachable", ENGAGEMENT: "engaged"}
+_RESERVED = {
+    *_OBSERVED,
+    *SITUATIONS,
+    "call",
+    "cell",
+    "chain",
+    "column",
+    "draw",
+    "theta",
+    "arm_mean",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +88,11 @@ class CallRegression(Model):
     calls were unreachable, and if the goal is engagement.
 
     Args:
+        formula: Further terms for answers and engagement, from a call's own columns and from
+            covariates, such as "C(agent) + bs(age) + (1 | district)". It runs no code.
+        history: False leaves only the arms and the formula: a plain multilevel logistic regression.
+        priors: In log odds, by term or by coefficient: an sd, or a mean and an sd. For a varying
+            term it is the scale of a half-normal sd.
         rank: How many smooth curves over the slots carry one person's likings to another, and how
             many archetypes summarise the fitted rates.
         arm_logit: The prior mean of the log odds that a newcomer answers a first call in an arm.
@@ -74,6 +109,9 @@ class CallRegression(Model):
         'CallRegression of rank 8'
     """
 
+    formula: str | None = field(default=None, kw_only=False)
+    history: bool = True
+    priors: PriorsByTerm | None = None
     rank: Rank = 8
     arm_logit: ArmLogit = None
     arm_logit_sd: ArmLogitSd = 0.5
@@ -87,28 +125,65 @@ class CallRegression(Model):
 
     sums_out_users = reads_order = has_archetypes = True
     most_calls = 262_144
+    has_plain_terms: ClassVar[bool] = False  # as in `Design`
 
     def __post_init__(self) -> None:
         super().__post_init__()
         for name, (low, high) in self._beliefs.items():
             if not low < high < 1:
                 raise InputError(f"{name} must be a low and a high share below 1, not {low, high}")
+            if not self.history:
+                raise InputError(f"{name} is about the running summary, so it needs history")
+        for term in parsed(self.formula).terms if self.formula is not None else ():
+            if term.name in _RESERVED:
+                raise InputError(
+                    f"formula has {term.name!r}, a name that fits use. Rename the column"
+                )
+        require_terms(self.priors or {}, self.formula)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return () if self.formula is None else parsed(self.formula).columns()
+
+    @property
+    def description(self) -> str:
+        if self.formula is None and self.history:
+            return super().description
+        parts = [repr(self.formula)] * (self.formula is not None) + ["history=False"] * (
+            not self.history
+        )
+        return f"{type(self).__name__}({', '.join(parts)})"
 
     def __call__(self, calls: Mapping[str, Calls] | None = None) -> None:  # type: ignore[override]
         """`calls` are from `inputs`. Where their `outcome` is None, it is simulated."""
-        shape = self.shape
-        for site in shape.sites:
-            prior = self.normal_prior(site)
-            root = np.linalg.cholesky(prior.covariance).astype(np.float32)
-            law = dist.MultivariateNormal(prior.mean.astype(np.float32), scale_tril=root)
-            weights = numpyro.sample(site, law)
-            for name, predictors in situations(shape, site).items():
-                numpyro.deterministic(name, jax.nn.sigmoid(weights @ predictors))
-            if calls is not None and len(calls[site].is_seen):
-                predictors, outcome, is_seen = calls[site]
-                with numpyro.plate("call", len(is_seen)):
-                    each = dist.Bernoulli(logits=weights @ predictors, validate_args=False)
-                    numpyro.sample(_OBSERVED[site], each.mask(is_seen), obs=outcome)
+        for site in self.shape.sites:
+            if calls is None or not len(calls[site].is_seen):
+                self.log_odds(site, np.zeros((len(self.shape.labels(site)), 1), np.float32), None)
+                continue
+            predictors, outcome, is_seen, varying = calls[site]
+            each = dist.Bernoulli(
+                logits=self.log_odds(site, predictors, varying), validate_args=False
+            )
+            with numpyro.plate("call", len(is_seen)):
+                numpyro.sample(_OBSERVED[site], each.mask(is_seen), obs=outcome)
+
+    def log_odds(self, site: str, predictors: PyTree, varying: Varying | None) -> Array:
+        """Declare one regression's sites, and weigh these calls."""
+        shape, prior, effects = self.shape, self.normal_prior(site), []
+        root = np.linalg.cholesky(prior.covariance).astype(np.float32)
+        law = dist.MultivariateNormal(prior.mean.astype(np.float32), scale_tril=root)
+        weights = numpyro.sample(site, law)
+        for name, typical in situations(shape, site).items():
+            numpyro.deterministic(name, jax.nn.sigmoid(weights @ typical))
+        for name, at in shape.coefficients(site).items():
+            numpyro.deterministic(name, weights[at])
+        sizes = shape.varying_sites(site).items()
+        for (name, size), scale in zip(sizes, shape.formula_prior.scales, strict=False):
+            sd = numpyro.sample(sd_of(name), dist.HalfNormal(scale))
+            law = dist.Normal(0.0, sd, validate_args=False).expand([size]).to_event(1)
+            effects.append(numpyro.sample(name, law))
+        fixed = weights @ predictors
+        return fixed if varying is None else fixed + varying.weighed(jnp.concatenate(effects))
 
     def normal_prior(self, site: str) -> Normal:
         values = self.hyperparameters
@@ -122,23 +197,36 @@ class CallRegression(Model):
                 "Use wider slots, or HierarchicalMixture"
             )
         calls = observations.ordered or dealt(observations)
-        return replace(observations, ordered=calls, timing=observations.timing or Timing.of(calls))
+        seen = replace(observations, ordered=calls, timing=observations.timing or Timing.of(calls))
+        if self.formula is None or not calls:
+            return seen
+        users = len(seen.users)
+        own = seen.for_users(seen.users[spaced(users, ceil(users * self.most_calls / len(calls)))])
+        design = Design.learnt(self.formula, own, is_plain=self.has_plain_terms)
+        return replace(seen, coding=design.coding)
 
     def notes(self, observations: Observations) -> tuple[str, ...]:
-        columns = () if observations.covariates is None else observations.covariates.columns
-        if (levels := sum(len(column.shares) for column in columns)) <= MOST_LEVELS:
-            return ()
-        return (
-            f"Only the commonest {MOST_LEVELS} of the covariates' {levels:,} levels have effects.",
-        )
+        covariates, design, notes = unnamed_covariates(observations), Design.of(observations), []
+        columns = () if covariates is None else covariates.columns
+        if columns and not self.history:
+            notes.append(f"The formula leaves out {', '.join(x.name for x in columns)}.")
+        elif (levels := sum(len(column.shares) for column in columns)) > MOST_LEVELS:
+            kept = f"{MOST_LEVELS} of the covariates' {levels:,} levels"
+            notes.append(f"Only the commonest {kept} have effects.")
+        if design and (unknown := design.columns("call")):
+            notes.append(f"Rates and plans assume the log's average call for {', '.join(unknown)}.")
+        return tuple(notes)
 
     def for_observations(self, observations: Observations) -> Self:
         model, arms = copy(for_columns(self, observations.arms)), observations.arms
         slots = Slots(tuple(in_natural_order(arms).get_indexer(arms).tolist()), self.rank)
-        sites = [ANSWER] + [UNREACHABLE] * timing_of(observations).has_statuses
+        sites = [ANSWER] + [UNREACHABLE] * (self.history and timing_of(observations).has_statuses)
         sites += [ENGAGEMENT] * (observations.outcomes > 1)
-        terms = len(covariate_terms(observations.covariates, observations.users[:0]))
-        vars(model)["regressions"] = Regressions(slots, terms, tuple(sites))
+        terms = len(covariate_terms(unnamed_covariates(observations), observations.users[:0]))
+        design = Design.of(observations)
+        prior = formula_prior(design, self.priors or {}) if design else FormulaPrior()
+        shape = Regressions(slots, terms, tuple(sites), self.history, design, prior)
+        vars(model)["regressions"] = shape
         return model
 
     @property
@@ -149,7 +237,10 @@ class CallRegression(Model):
         """It has a target and rates of its own."""
 
     def labels(self) -> dict[str, list[str]]:
-        return {site: self.shape.labels(site) for site in self.shape.sites}
+        found = {site: self.shape.labels(site) for site in self.shape.sites}
+        for site, kind in product(self.shape.sites, ("fixed_labels", "varying_labels")):
+            found |= self.shape.term_labels(site, kind)
+        return found
 
     def inputs(self, observations: Observations, users: pd.Index) -> dict[str, PyTree]:
         shape = self.for_observations(observations).shape
@@ -161,20 +252,24 @@ class CallRegression(Model):
     ) -> CallTarget:
         model, timing = self.for_observations(observations), timing_of(observations)
         watched = People.after(observations.for_users(users[cells[0]]), timing)
-        return CallTarget.of_calls(
-            model,
-            self.inputs(observations, users)["calls"],
-            {site: model.normal_prior(site) for site in model.shape.sites},
-            first_calls(watched, model.shape, timing),
-            cells[1],
-        )
+        calls = self.inputs(observations, users)["calls"]
+        return model.target_of(calls, first_calls(watched, model.shape, timing), cells[1])
+
+    def target_of(
+        self, calls: Mapping[str, Calls], first: FirstCalls, cell_arms: np.ndarray
+    ) -> CallTarget:
+        kind = WhitenedTarget if self.shape.varying_sites(ANSWER) else NormalTarget
+        return kind.of_calls(self, calls, first, cell_arms)
 
     def conditionals(self) -> CallConditionals:
         return CallConditionals()
 
     def rates(self, observations: Observations, draws: Draws) -> CallRates:
-        shape = self.for_observations(observations).shape
-        return CallRates(observations, draws, shape, timing_of(observations))
+        odds = self.for_observations(observations).odds
+        return CallRates(observations, draws, odds, timing_of(observations))
+
+    def odds(self, sites: Arrays) -> Odds:
+        return Odds(self.shape, sites)
 
     def archetypes(self, observations: Observations, draws: Draws) -> Archetypes:
         return RateClusters(self.rates(observations, draws), self.rank)

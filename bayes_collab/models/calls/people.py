@@ -15,6 +15,7 @@ from bayes_collab.models.calls.summary import F32, Record, Result, Today, Usual
 from bayes_collab.models.calls.terms import Terms
 from bayes_collab.models.calls.timing import Timing, opens_round, timed_calls, weekday_of
 from bayes_collab.models.calls.weights import Regressions
+from bayes_collab.models.formulas.design import Design, Encoded
 
 MOST_LEVELS = 256  # of all the categories together. Rarer ones share the average
 _MOST_SDS = 4  # so that a typing error cannot dominate
@@ -31,7 +32,7 @@ class People:
     usual: Usual  # as of the morning of the last call
     minute: Int[np.ndarray, " users"]  # of the last call
     opened: Int[np.ndarray, " users"]  # the minute at which their last round began
-    covariates: Float[np.ndarray, "terms users"]
+    covariates: Float[np.ndarray, "terms users"]  # from `traits_of`
     morning: Record | None = None  # kept only by those who ask for `terms`
 
     @classmethod
@@ -49,7 +50,7 @@ class People:
         record = Record.of_counts(
             np.maximum(trials - told.sum(axis=0), answers), answers, listening
         )
-        return cls.of(record, covariate_terms(own.covariates, own.users))
+        return cls.of(record, traits_of(own))
 
     @classmethod
     def of(cls, record: Record, covariates: np.ndarray) -> Self:
@@ -117,10 +118,13 @@ class People:
         self.record.add(arm, result, self.today, after.on)
         self._become(after)
 
-    def terms(self, arm: Int[np.ndarray, " users"], shape: Regressions, timing: Timing) -> Terms:
+    def terms(
+        self, arm: Int[np.ndarray, " users"], encoded: Encoded, shape: Regressions, timing: Timing
+    ) -> Terms:
         """Of the calls that they have been waiting for."""
         assert self.morning is not None
-        when = weekday_of(self.minute), self.covariates, timing.age(self.minute)
+        traits = np.vstack([self.covariates[: shape.covariates], encoded])
+        when = weekday_of(self.minute), traits, timing.age(self.minute)
         return shape.terms(self.morning, self.today, arm[None].astype(int), *when)
 
     def _become(self, today: Today) -> None:
@@ -141,6 +145,26 @@ def turns(calls: OrderedCalls, order: np.ndarray) -> Iterator[Int[np.ndarray, " 
 
 def longest_first(calls: OrderedCalls) -> Int[np.ndarray, " users"]:
     return np.argsort(-calls.sizes, kind="stable")
+
+
+def traits_of(own: Observations) -> Float[np.ndarray, "terms users"]:
+    """The covariates' own terms, and then any formula's factors for each user's next call."""
+    return np.vstack([covariate_terms(unnamed_covariates(own), own.users), encoded_for(own)])
+
+
+def encoded_for(own: Observations, calls: OrderedCalls | None = None) -> Encoded:
+    if (design := Design.of(own)) is None:
+        return np.zeros((0, len(own.users if calls is None else calls)), F32)
+    return design.encoded(design.cases(own, calls))
+
+
+def unnamed_covariates(observations: Observations) -> Covariates | None:
+    """One that the formula names has only the formula's terms."""
+    covariates, design = observations.covariates, Design.of(observations)
+    if covariates is None or design is None:
+        return covariates
+    named = design.columns("covariate")
+    return replace(covariates, columns=tuple(x for x in covariates.columns if x.name not in named))
 
 
 def covariate_terms(covariates: Covariates | None, users: pd.Index) -> Float[np.ndarray, "terms n"]:

@@ -12,6 +12,7 @@ from scipy.special import logit, ndtri
 from bayes_collab.data.ordered import DAY, Outcome
 from bayes_collab.models.calls.people import People
 from bayes_collab.models.calls.summary import F32, Result
+from bayes_collab.models.calls.terms import FORMULA
 from bayes_collab.models.calls.weights import ANSWER, UNREACHABLE, Regressions, Vector
 
 _SURE = 0.9
@@ -67,8 +68,10 @@ def situations(shape: Regressions, site: str) -> dict[str, Vector]:
     found, arms = {}, np.arange(shape.arms)
     zeros = np.zeros(shape.arms, int)
     for name, gap in ((name, gap) for name, (own, gap) in SITUATIONS.items() if own == site):
+        if gap is not None and not shape.history:
+            continue
         blank = shape.blank_record(shape.arms)
-        people = People.of(blank, np.zeros((shape.covariates, shape.arms), F32)).with_mornings()
+        people = People.of(blank, np.zeros((shape.traits, shape.arms), F32)).with_mornings()
         if gap is not None:
             miss = Outcome.RANG_OUT if UNREACHABLE in shape.sites else Outcome.MISSED
             people.call(arms, Result.of(zeros + miss))
@@ -77,4 +80,5 @@ def situations(shape: Regressions, site: str) -> dict[str, Vector]:
         when = np.zeros((7, 1), F32), people.covariates, np.zeros(1, F32)
         terms = shape.terms(people.morning, people.today, arms[:, None], *when)
         found[name] = shape.predictors(site, terms).mean(axis=(1, 2))
+        found[name][dict(shape.places(site)).get(FORMULA, slice(0))] = 0  # which is its average
     return found

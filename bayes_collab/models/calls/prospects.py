@@ -18,16 +18,14 @@ from bayes_collab.models.calls.people import People
 from bayes_collab.models.calls.summary import F32, Record, Result, Today, Usual
 from bayes_collab.models.calls.terms import (
     Morning,
-    Slots,
     Weights,
     at,
     call_terms,
     expit,
-    morning_terms,
     weighed,
 )
 from bayes_collab.models.calls.timing import weekday_of
-from bayes_collab.models.calls.weights import ANSWER, UNREACHABLE
+from bayes_collab.models.calls.weights import ANSWER, UNREACHABLE, Regressions
 from bayes_collab.models.prospects import Chances, PerCall
 
 _TOLD_MISSES = Outcome.RANG_OUT, Outcome.UNREACHABLE
@@ -47,7 +45,7 @@ class CallProspects:
     """See `Prospects`. `today` and `shares` have the axes kinds x options x users."""
 
     weights: Mapping[str, Weights]
-    slots: Slots
+    shape: Regressions
     covariates: Float[np.ndarray, "terms users"]
     record: Record | None  # of a single option
     today: Today
@@ -59,10 +57,10 @@ class CallProspects:
     _later: dict[int, Self] = field(default_factory=dict, init=False)
 
     @classmethod
-    def of(cls, people: People, weights: Mapping[str, Weights], slots: Slots) -> Self:
+    def of(cls, people: People, weights: Mapping[str, Weights], shape: Regressions) -> Self:
         today = Today._make(x[..., None, None, :] for x in people.today)
         last = np.ones((1, 1, 1), F32), people.minute[None], people.minute // DAY
-        return cls(weights, slots, people.covariates, people.record, today, *last)
+        return cls(weights, shape, people.covariates, people.record, today, *last)
 
     def chance(self, arm: PerCall, minute: PerCall) -> Chances:
         own = self.on_day_of(minute)
@@ -123,14 +121,16 @@ class CallProspects:
             return self
         if number not in self._later:
             assert self.record is not None
-            record, arms = self.record.copy(), np.arange(len(self.slots.places))[:, None]
+            record, arms = self.record.copy(), np.arange(self.shape.arms)[:, None]
             record.fade(np.atleast_1d(number - self.faded_to).clip(0).astype(F32))
             usual, weekday = record.usual, weekday_of(np.array([number * DAY]))
-            morning = morning_terms(record, usual, arms, weekday, self.covariates, self.slots)
-            log_odds = {site: weighed(morning.terms, x) for site, x in self.weights.items()}
+            morning = self.shape.morning(record, arms, weekday, self.covariates)
+            zeros = np.zeros(morning.rate.shape, F32)
+            log_odds = {site: weighed(morning.terms, x) + zeros for site, x in self.weights.items()}
             log_odds[ANSWER] += self.tilt
             usual = Usual(usual.on[:, None, None], usual.reach)
-            day = Day(number, morning._replace(terms={}), usual, log_odds)
+            terms = morning.terms if callable(self.weights[ANSWER]) else {}
+            day = Day(number, morning._replace(terms=terms), usual, log_odds)
             blank = Today._make(x[..., None, None, :] for x in Today.of_strangers(1))
             today = self.today._replace(counts=blank.counts, signs=blank.signs)
             self._later[number] = replace(
@@ -145,6 +145,18 @@ class CallProspects:
         gap = (minute - self.minute).clip(0).astype(F32)[None]
         today = self.today.later(gap, np.ones((), bool), day.usual)
         morning = day.morning._replace(rate=at(day.morning.rate, arm))
-        terms = call_terms(today, morning, arm, self.slots)
-        odds = (weighed(terms, self.weights[x]) + at(day.log_odds[x], arm) for x in sites)
-        return today, list(map(expit, odds))
+        terms = call_terms(today, morning, arm, self.shape.slots)
+
+        def called(block: np.ndarray | None) -> np.ndarray | None:
+            if block is None or block.shape[1] == 1:
+                return block
+            return at(np.broadcast_to(block, (len(block), *day.morning.rate.shape)), arm)
+
+        def log_odds(site: str) -> np.ndarray:
+            if not callable(weights := self.weights[site]):
+                return weighed(terms, weights) + at(day.log_odds[site], arm)
+            # It is no sum, so the morning's part cannot be weighed once for the day.
+            early = {x: y._make(map(called, y)) for x, y in morning.terms.items() if y.left.size}
+            return weights(early | terms) + at(self.tilt + 0 * day.morning.rate, arm)
+
+        return today, [expit(log_odds(site)) for site in sites]

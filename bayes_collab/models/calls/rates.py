@@ -4,7 +4,7 @@ A user's theta is the chance that the first call of their next round is answered
 begins the log's usual period after their last.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from threading import local
@@ -14,7 +14,7 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from bayes_collab.data.counts import Counts
-from bayes_collab.data.covariates import Covariates
+from bayes_collab.data.covariates import Column, Covariates
 from bayes_collab.data.observations import Observations
 from bayes_collab.data.ordered import (
     DAY,
@@ -28,20 +28,22 @@ from bayes_collab.data.ordered import (
 from bayes_collab.models.calls.belief import CallBelief, columns_of, own_correlations
 from bayes_collab.models.calls.design import (
     each_turn,
-    first_calls,
     first_chances,
     first_terms,
     next_round,
     observed,
 )
-from bayes_collab.models.calls.people import People, covariate_terms
+from bayes_collab.models.calls.effects import term_effects
+from bayes_collab.models.calls.odds import Odds
+from bayes_collab.models.calls.people import People, traits_of, unnamed_covariates
 from bayes_collab.models.calls.prospects import CallProspects
 from bayes_collab.models.calls.simulation import simulated, stops_at_an_answer
 from bayes_collab.models.calls.summary import F32, Result
-from bayes_collab.models.calls.terms import Weights, expit, logit
+from bayes_collab.models.calls.terms import Weights, expit, logit, options_and_users
 from bayes_collab.models.calls.timing import Timing, clocked, dealt, timed_calls
-from bayes_collab.models.calls.weights import ANSWER, ENGAGEMENT, Regressions
+from bayes_collab.models.calls.weights import ANSWER, ENGAGEMENT, UNREACHABLE
 from bayes_collab.models.draws import Draws
+from bayes_collab.models.optional import TermEffect
 from bayes_collab.models.prospects import PlanStart, Prospects
 from bayes_collab.models.rates import (
     DrawNumbers,
@@ -62,12 +64,17 @@ _RETRY_GAP = 100  # minutes, where a plan does not say. All nine attempts then f
 
 class CallRates(Rates):
     def __init__(
-        self, observations: Observations, draws: Draws, shape: Regressions, timing: Timing
+        self,
+        observations: Observations,
+        draws: Draws,
+        odds: Callable[[Arrays], Odds],
+        timing: Timing,
     ) -> None:
         super().__init__(observations, draws)
-        self.shape, self.timing = shape, timing
-        self._draws = {x: self.of_shared(draws.shared[x]).astype(F32) for x in shape.sites}
-        self._mean = {x: shape.by_term(x, own.mean(axis=0)) for x, own in self._draws.items()}
+        sites = draws.generated.shared
+        self._odds = odds({name: self.of_shared(sites[name]).astype(F32) for name in draws.shared})
+        self.shape, self.timing = self._odds.shape, timing
+        self._mean = self._under(None)
         users = max(1, len(observations.users))
         self._count = int(np.clip(_USER_DRAWS // users, _FEWEST_DRAWS, _MOST_DRAWS))
         self._latest = local()  # to each thread
@@ -81,10 +88,10 @@ class CallRates(Rates):
 
     def chances(self, people: People, draws: DrawNumbers) -> dict[str, PerDraw]:
         """Of a first call, by site."""
-        return {
-            site: expit(np.tensordot(self._draws[site][draws], predictors, 1)).mT
-            for site, predictors in first_calls(people, self.shape, self.timing).items()
-        }
+        terms = first_terms(next_round(people, self.timing), self.shape, self.timing)
+        sites = (site for site in self.shape.sites if site != UNREACHABLE)
+        shape = len(draws), *options_and_users(terms)
+        return {x: expit(self._odds.drawn(x, terms, draws).reshape(shape)).mT for x in sites}
 
     def means(self, people: People) -> PerCell:
         """Under the mean weights, which is quicker."""
@@ -147,9 +154,22 @@ class CallRates(Rates):
     def newcomer_means(
         self, covariates: Covariates, draws: DrawNumbers
     ) -> Float[np.ndarray, "draws columns"]:
-        terms = covariate_terms(covariates, covariates.table.index)
-        people = People.of(self.shape.blank_record(terms.shape[1]), terms)
+        own = replace(self.observations.for_users(covariates.table.index), covariates=covariates)
+        people = People.of(self.shape.blank_record(len(own.users)), traits_of(own))
         return columns_of(self.chances(people, draws)).mean(axis=1)
+
+    def term_effects(self, draws: DrawNumbers) -> Iterator[TermEffect]:
+        """See `HasFormula`."""
+
+        def means(people: People) -> np.ndarray:
+            return columns_of(self.chances(people, draws)).mean(axis=1)
+
+        return term_effects(self.observations, self.shape, self.timing, means)
+
+    def unnamed_covariates(self) -> list[Column]:
+        """See `HasFormula`."""
+        covariates = unnamed_covariates(self.observations) if self.shape.history else None
+        return [] if covariates is None else list(covariates.columns)
 
     def predict(self, users: pd.Index, calls: CallTable) -> Float[np.ndarray, "users calls"]:
         """Dated calls take their places among the fitted ones, and a call in both counts once.
@@ -158,7 +178,8 @@ class CallRates(Rates):
         """
         own, present = self.observations.for_users(users), calls.present
         fitted = self.calls(users)
-        new = OrderedCalls(np.append(0, present.sum(axis=1).cumsum()), *(x[present] for x in calls))
+        fields = calls.arm[present], calls.minute[present], calls.outcome[present]
+        new = OrderedCalls(np.append(0, present.sum(axis=1).cumsum()), *fields)
         if (new.minute > 0).all():
             new = clocked(new, self.timing.start)
         else:
@@ -172,8 +193,12 @@ class CallRates(Rates):
         names = ("rows", "arm", "minute", "outcome")
         both = [np.append(getattr(fitted, x)[is_kept], getattr(new, x)) for x in names]
         places = np.argsort(call_order(both[0], both[2]))[is_kept.sum() :]
-        result, whole = np.zeros(present.shape), OrderedCalls.of(*both, users=len(users))
-        result[present] = self._in_order(People.before(own, fitted), whole)[places]
+        columns = calls.columns
+        if columns is not None and fitted.columns is not None and is_kept.any():
+            columns = pd.concat([fitted.columns[list(columns)][is_kept], columns])
+        whole = OrderedCalls.of(both[0], both[1], both[2], both[3], columns, users=len(users))
+        result = np.zeros(present.shape)
+        result[present] = self._in_order(own, whole)[places]
         return result
 
     def calls(self, users: pd.Index) -> OrderedCalls:
@@ -183,19 +208,14 @@ class CallRates(Rates):
     def fitted_chances(self, users: pd.Index) -> tuple[OrderedCalls, Float[np.ndarray, " calls"]]:
         """Their `calls`, and the chance of each given those before it."""
         calls = self.calls(users)
-        return calls, self._in_order(
-            People.before(self.observations.for_users(users), calls), calls
-        )
+        return calls, self._in_order(self.observations.for_users(users), calls)
 
     def simulate(
         self, users: pd.Index, calls: OrderedCalls, draws: DrawNumbers, rng: np.random.Generator
     ) -> Int[np.ndarray, "draws calls"]:
         """New outcomes for these calls, in place of the fitted ones. See `simulated`."""
-        people = People.before(self.observations.for_users(users), self.calls(users))
-        weights = {site: x[draws] for site, x in self._draws.items()}
-        return simulated(
-            people, calls, weights, self.shape, self.timing, rng, stops_at_an_answer(calls)
-        )
+        own = self.observations.for_users(users)
+        return simulated(own, calls, self._odds, draws, self.timing, rng, stops_at_an_answer(calls))
 
     def replayed(self, design: Counts, draws: DrawNumbers, rng: np.random.Generator) -> Arrays:
         """Each user's trials are simulated in order, as first attempts a week apart."""
@@ -211,7 +231,7 @@ class CallRates(Rates):
 
     def unreachable(self, users: pd.Index, minute: int) -> Float[np.ndarray, " users"] | None:
         """The chance that a call at this minute is logged so, if the log has such statuses."""
-        if not self.timing.has_statuses:
+        if UNREACHABLE not in self.shape.sites:
             return None
         state = self._start(self.observations.for_users(users), minute)
         return state.unreachable(np.arange(self.shape.arms)[:, None], np.array([[minute]])).mean(
@@ -262,10 +282,10 @@ class CallRates(Rates):
         people.minute[people.minute > minute + DAY] = minute - self.timing.period  # a stray date
         too_long = (minute - self.timing.longest_gap - people.minute).clip(0)
         people.minute[:] += -(-too_long // DAY) * DAY
-        return CallProspects.of(people, self._mean, self.shape.slots)
+        return CallProspects.of(people, self._mean, self.shape)
 
-    def _under(self, draw: int) -> Mapping[str, Weights]:
-        return {site: self.shape.by_term(site, x[draw]) for site, x in self._draws.items()}
+    def _under(self, draw: int | None) -> Mapping[str, Weights]:
+        return {site: self._odds.under(site, draw) for site in self.shape.sites}
 
     def _own(self, users: pd.Index) -> tuple[People, dict[str, np.ndarray]]:
         """Each retry of a plan, and each batch of draws, asks about the same users again."""
@@ -282,7 +302,7 @@ class CallRates(Rates):
         gap = next_round(people, self.timing).minute - people.minute
         people = replace(people, minute=day.item() - gap)
         state, arms = (
-            CallProspects.of(people, self._mean, self.shape.slots),
+            CallProspects.of(people, self._mean, self.shape),
             np.arange(failed.shape[1]),
         )
         first, minute = state.chance(arms[:, None], day), day + np.zeros(len(failed), int)
@@ -294,13 +314,10 @@ class CallRates(Rates):
         before, after = logit(np.clip([first, state.chance(arms[:, None], minute)], 1e-6, 1 - 1e-6))
         return (after - before).T
 
-    def _in_order(self, people: People, calls: OrderedCalls) -> Float[np.ndarray, " calls"]:
-        weights = self._draws[ANSWER][spaced(self.total, self._count)]
-        chances = np.empty(len(calls))
-        for places, terms in each_turn(people, calls, self.shape, self.timing):
-            chances[places] = expit(weights @ self.shape.predictors(ANSWER, terms)[:, 0]).mean(
-                axis=0
-            )
+    def _in_order(self, own: Observations, calls: OrderedCalls) -> Float[np.ndarray, " calls"]:
+        chances, draws = np.empty(len(calls)), spaced(self.total, self._count)
+        for places, terms in each_turn(own, calls, self.shape, self.timing):
+            chances[places] = expit(self._odds.drawn(ANSWER, terms, draws)).mean(axis=0).ravel()
         return chances
 
     def _each_cell(
@@ -309,11 +326,12 @@ class CallRates(Rates):
         """Calls of different cells at a time: the cells, the chances by draw and the outcomes."""
         calls = self.calls(own.users)
         rows = calls.rows
-        for places, terms in each_turn(People.before(own, calls), calls, self.shape, self.timing):
+        for places, terms in each_turn(own, calls, self.shape, self.timing):
             seen, chance = observed(Result.of(calls.outcome[places])), np.ones(())
             for number, site in enumerate((ANSWER, ENGAGEMENT)[: own.outcomes]):
-                predictors = self.shape.predictors(site, terms)[:, 0]
-                chance = chance * expit(self._draws[site][draws] @ predictors)
+                chance = chance * expit(
+                    self._odds.drawn(site, terms, draws).reshape(len(draws), -1)
+                )
                 kept = seen[site][1] | (seen[ANSWER][0] == 0)
                 cells = rows[places][kept], calls.arm[places][kept] + number * self.shape.arms
                 yield cells, chance[:, kept], seen[site][0][kept] > 0
@@ -328,7 +346,7 @@ def _liking_variance(start: CallProspects, minute: int) -> Float[np.ndarray, "ar
     One probe serves all arms. It adds to the answers of every other arm, and takes from the rest.
     """
     assert start.record is not None
-    signs = np.where(np.array(start.slots.places) % 2, F32(0.5), F32(-0.5))[:, None]
+    signs = np.where(np.array(start.shape.slots.places) % 2, F32(0.5), F32(-0.5))[:, None]
     signs -= signs.mean()
     record = start.record._replace(answers=start.record.answers + signs / 8)
     when = np.array([minute])

@@ -1,16 +1,17 @@
 """Calls simulated in order, each from the simulated ones before it."""
 
-from collections.abc import Mapping
-
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Int
 
+from bayes_collab.data.observations import Observations
 from bayes_collab.data.ordered import OrderedCalls, Outcome, is_answer
-from bayes_collab.models.calls.people import People
+from bayes_collab.models.calls.odds import Odds
+from bayes_collab.models.calls.people import People, encoded_for
 from bayes_collab.models.calls.summary import Result
 from bayes_collab.models.calls.terms import expit
-from bayes_collab.models.calls.timing import Timing, opens_round
-from bayes_collab.models.calls.weights import ANSWER, ENGAGEMENT, UNREACHABLE, Regressions
+from bayes_collab.models.calls.timing import Timing, opens_round, timed_calls
+from bayes_collab.models.calls.weights import ANSWER, ENGAGEMENT, UNREACHABLE
+from bayes_collab.models.rates import DrawNumbers
 
 NOT_DIALLED = -1
 _BATCH = 8192  # people x draws
@@ -18,19 +19,20 @@ _RARE = 0.05  # the share of answers that a log may follow with a call in the sa
 
 
 def simulated(
-    people: People,
+    own: Observations,
     calls: OrderedCalls,
-    weights: Mapping[str, Float[np.ndarray, "draws weights"]],
-    shape: Regressions,
+    odds: Odds,
+    numbers: DrawNumbers,
     timing: Timing,
     rng: np.random.Generator,
     stops_at_answer: bool,
 ) -> Int[np.ndarray, "draws calls"]:
-    """The `Outcome` of calls at these times and in these arms, under each draw of the weights.
+    """The `Outcome` of calls at these times and in these arms, under each of these draws.
 
     Where rounds stop at an answer, their other calls are NOT_DIALLED.
     """
-    opens, draws, users = opens_round(calls), len(weights[ANSWER]), len(people.minute)
+    people, encoded = People.before(own, timed_calls(own, timing)), encoded_for(own, calls)
+    opens, draws, users, shape = opens_round(calls), len(numbers), len(own.users), odds.shape
     result = np.full((draws, len(calls)), NOT_DIALLED, np.int8)
     for batch in np.array_split(np.arange(draws), min(draws, -(-draws * users // _BATCH))):
         draw, user = np.repeat(batch, users), np.tile(np.arange(users), len(batch))
@@ -43,11 +45,10 @@ def simulated(
                 continue
             places, called = starts[rows] + turn, everyone.take(rows)
             called.wait(calls.minute[places])
-            terms, happens = called.terms(calls.arm[places], shape, timing), {}
-            for site, own in weights.items():
-                log_odds = np.einsum(
-                    "cw,wc->c", own[draw[rows]], shape.predictors(site, terms)[:, 0]
-                )
+            terms, happens = called.terms(calls.arm[places], encoded[:, places], shape, timing), {}
+            for site in shape.sites:
+                every = odds.drawn(site, terms, numbers[batch]).reshape(len(batch), -1)
+                log_odds = every[draw[rows] - batch[0], np.arange(len(rows))]
                 happens[site] = rng.random(len(rows)) < expit(log_odds)
             outcome = np.where(
                 happens[ANSWER],

@@ -4,10 +4,10 @@ Every term but the slot is 0 for a newcomer's first call. A term is the outer pr
 so that it can be laid out as a matrix for a fit, or weighed without one for a plan.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -25,7 +25,7 @@ _EDGE = F32(0.02)
 _TYPICAL = _EDGE + (1 - 2 * _EDGE) * USUALLY_ON
 
 Block = Float[np.ndarray, "features *axes users"]
-Weights = Mapping[str, Float[np.ndarray, "left right"]]
+FORMULA, VARYING = "formula", "varying"
 
 
 class Term(NamedTuple):
@@ -55,7 +55,9 @@ class Term(NamedTuple):
         return slopes[0] if self.right is None else np.einsum("f...,f...->...", slopes, self.right)
 
 
-Terms = dict[str, Term]
+Terms = dict[str, Any]  # each a Term, but for the formula's `Varying`
+# By term, or else a model that is not a sum over terms, as a function of them all.
+Weights = Mapping[str, Float[np.ndarray, "left right"]] | Callable[[Terms], np.ndarray]
 
 
 class Slots(NamedTuple):
@@ -167,8 +169,14 @@ def drift_terms(age: Float[np.ndarray, " users"], arm: np.ndarray, slots: Slots)
 
 def weighed(terms: Terms, weights: Weights) -> np.ndarray:
     """The log odds. The smallest parts are added first, as users may share them."""
+    if callable(weights):
+        return weights(terms)
     parts = [term.weighed(weights[name]) for name, term in terms.items() if name in weights]
     return sum(sorted(parts, key=np.size), np.zeros((), F32))
+
+
+def options_and_users(terms: Terms) -> tuple[int, int]:
+    return terms["slot"].left.shape[1], terms["covariates"].left.shape[2]
 
 
 @cache

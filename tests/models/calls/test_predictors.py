@@ -31,7 +31,7 @@ def predictors(observations, site="answer"):
     shape, timing = MODEL.for_observations(observations).shape, Timing(*observations.timing)
     calls = timed_calls(observations, timing)
     rows = np.empty((len(calls), len(shape.labels(site))))
-    for places, terms in each_turn(People.before(observations, calls), calls, shape, timing):
+    for places, terms in each_turn(observations, calls, shape, timing):
         rows[places] = shape.predictors(site, terms)[:, 0].T
     return pd.DataFrame(rows, columns=shape.labels(site))
 
