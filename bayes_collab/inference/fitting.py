@@ -30,7 +30,7 @@ from bayes_collab.inference.verdict import Verdict
 from bayes_collab.models.blocks import Layout
 from bayes_collab.models.default import chosen_model
 from bayes_collab.models.draws import Draws
-from bayes_collab.models.optional import HasTerms
+from bayes_collab.models.optional import HasTerms, columns_read, placed
 from bayes_collab.models.regression.target import RegressionTarget, Sums
 from bayes_collab.models.sites import Position
 from bayes_collab.models.tracing import NumPyroModel, unconstrain
@@ -98,7 +98,8 @@ def fit(
             )
     seen = Observations.of(counts, settings.goal, covariates)
     if settings.model.reads_order and isinstance(log, pd.DataFrame):
-        seen = replace(seen, ordered=OrderedCalls.of_log(log, counts.users, counts.arms))
+        calls = OrderedCalls.of_log(log, counts.users, counts.arms, columns_read(settings.model))
+        seen = replace(seen, ordered=calls)
     posterior, _ = fit_posterior(settings, seen, rng, init=init, progress=progress)
     settings.gate.enforce(posterior.verdict, "Use this posterior for diagnosis only.")
     return Posterior(replace(posterior.fit, seed=int(seed)), posterior.verdict)
@@ -116,6 +117,8 @@ def fit_posterior(
 ) -> tuple[Posterior, WarmStart | None]:
     """Pick the model, and fit it. `had_retries` and `is_calendar` are as in `chosen_model`."""
     if peers.count > 1:
+        if columns_read(settings.model):
+            raise InputError("a formula needs all the calls on one machine")
         observations = on_common_scales(observations, peers)
     model, reason, has_retries = chosen_model(
         settings.model,
@@ -189,7 +192,7 @@ class _Chains:
             self.rng,
             calls=int(fitted.trials.sum()),
             warm=None if target.has_one_mode else self.warm,
-            starts=self._starts(observations, fitted.users),
+            starts=[placed(x, target) for x in self._starts(observations, fitted.users)],
             peers=peers,
             progress=self.progress,
         )

@@ -90,7 +90,7 @@ class BasePolicy(ABC):
         """
         self._require_usable(covariates)
         merged = self._history.covariates_after(covariates)
-        self._history.add(log)
+        self._history.add(log, self._call_columns())
         self._history.covariates = merged
 
     def choose(
@@ -212,6 +212,10 @@ class BasePolicy(ABC):
     @property
     def _retired(self) -> np.ndarray:
         return self.counts.arms.isin(self._retired_arms)
+
+    def _call_columns(self) -> tuple[str, ...]:
+        """A log's further columns that the policy reads. The history holds no others."""
+        return ()
 
     def _require_usable(self, covariates: pd.DataFrame | None) -> None:
         if covariates is not None:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpyro import handlers
 
 from bayes_collab.data.counts import Counts
 from bayes_collab.errors import InputError
@@ -187,12 +188,11 @@ def _log_prior(fit: Fit) -> Variables:
     inputs = _one_user(fit)
 
     def densities(point: Sites) -> Sites:
-        sites = trace_at(fit.model, inputs, point).sites
+        sites = handlers.trace(handlers.substitute(fit.model, point)).get_trace(**inputs)
         return {name: sites[name]["fn"].log_prob(sites[name]["value"]).sum() for name in point}
 
-    found = (
-        jax.jit(jax.vmap(densities))(pooled_chains(fit.draws.shared)) if fit.draws.shared else {}
-    )
+    latent = {name: fit.draws.generated.shared[name] for name in fit.draws.shared}
+    found = jax.jit(jax.vmap(densities))(pooled_chains(latent)) if latent else {}
     return {name: (_SAMPLE, _by_chain(fit, np.asarray(x, float))) for name, x in found.items()}
 
 
