@@ -41,16 +41,14 @@ class Laplace(Approximation):
     warmup: Warmup = 0
 
     def fitted(self, density: FlatDensity, start: Point, rng: np.random.Generator) -> Proposal:
-        target, is_scale = density.target, density.flags(scale_sites(density.target))
-        if is_scale.sum() > _MOST_SCALES or is_scale.all():
-            is_scale[:] = False
-        if is_scale.any():
-            return _nested(density, start, is_scale)
-        if isinstance(target, HasNormal) and target.normal.centre.size == density.size:
+        if isinstance(target := density.target, HasNormal):
             return Normal(
                 *(np.asarray(x, float) for x in (target.normal.centre, target.normal.root))
             )
-        return expansion(density, start, ~is_scale).normal
+        is_scale = density.flags(scale_sites(target))
+        if 0 < is_scale.sum() <= min(_MOST_SCALES, density.size - 1):
+            return _nested(density, start, is_scale)
+        return expansion(density, start, np.ones_like(is_scale)).normal
 
 
 class _Axis(NamedTuple):
@@ -69,7 +67,7 @@ class _Axis(NamedTuple):
         return masses.max() - masses
 
     def draw(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
-        edges, width = np.linspace(*self.values[[0, -1]], _BINS + 1, retstep=True)
+        edges, width = np.linspace(self.values[0], self.values[-1], _BINS + 1, retstep=True)
         falls = PchipInterpolator(self.values, self.falls)(edges[1:] - width / 2)
         chances = softmax(-_FLATTENING * falls)
         bins = rng.choice(_BINS, count, p=chances)
@@ -102,7 +100,7 @@ class _Nested(NamedTuple):
 
 
 def _nested(density: FlatDensity, start: Point, is_scale: np.ndarray) -> _Nested:
-    peak, places = expansion(density, start, ~is_scale), np.flatnonzero(is_scale)
+    peak, places = expansion(density, start, ~is_scale), np.flatnonzero(is_scale).tolist()
     for place in places if len(places) > 1 else ():
         axis = _walked(density, peak, place, is_scale, _PAST_THE_PEAK)
         peak = axis.knots[axis.falls.argmin()]
