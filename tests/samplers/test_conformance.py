@@ -280,9 +280,8 @@ def errors_on_retries(sampler):
     post = bc.fit(RETRIES, model=bc.CallRegression(), sampler=sampler)
     assert post.verdict.passed, post.verdict
     fit, rng, errors = post.fit, np.random.default_rng(0), []
-    for site, (x, y, is_seen) in fit.model.inputs(fit.observations, fit.table.users)[
-        "calls"
-    ].items():
+    calls = fit.model.inputs(fit.observations, fit.table.users)["calls"]
+    for site, (x, y, is_seen, _) in calls.items():
         weights = rng.multivariate_normal(*fit.model.normal_prior(site), PARTICLES // 4)
         log_likelihood = -np.logaddexp(0, (weights @ x) * (1 - 2 * y)) @ is_seen
         drawn = fit.draws.shared[site]

@@ -1,5 +1,7 @@
 """Past a few dozen arms, metrics are diagonal. The samplers must be as right as ever."""
 
+from functools import cache
+
 import jax
 import numpy as np
 import pandas as pd
@@ -64,29 +66,34 @@ def test_many_arms_give_the_conjugate_posterior_of_rank_one(sampler):
     assert abs(np.median(post.sd() / sd) - 1) < 0.03
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("sampler", [bc.Gibbs(draws=400), bc.NUTS()])
-def test_the_default_model_on_many_arms_matches_importance_sampling(sampler):
-    counts, model = counts_of(4, 60, 40), bc.HierarchicalMixture(arm_logit={3: 1.0})
-    post = bc.fit(counts, model=model, sampler=sampler)
-    assert post.verdict.passed
+def quantities(sites, xp):
+    spreads = [xp.log(sites[name]) for name in ("arm_spread", "routine_spread")]
+    squares = (sites["z"] ** 2).mean(axis=(-1, -2))
+    return xp.stack([sites["mu"], *spreads, squares, sites["b"][..., 3], sites["b"][..., 4]], -1)
 
-    def quantities(sites, xp):
-        spreads = [xp.log(sites[name]) for name in ("arm_spread", "routine_spread")]
-        squares = (sites["z"] ** 2).mean(axis=(-1, -2))
-        return xp.stack(
-            [sites["mu"], *spreads, squares, sites["b"][..., 3], sites["b"][..., 4]], -1
-        )
+
+@cache
+def importance_sampled(model):
+    counts = counts_of(4, 60, 40)
 
     def from_prior(key):
         with handlers.trace() as sites, handlers.seed(rng_seed=key):
-            log_joint = post.fit.model.classes(60).log_joint(counts.trials, counts.successes)
+            log_joint = model.classes(60).log_joint(counts.trials, counts.successes)
         values = quantities({name: site["value"] for name, site in sites.items()}, jax.numpy)
         return values, jax.nn.logsumexp(log_joint, axis=1).sum()
 
     keys = jax.random.split(jax.random.key(0), 20_000)
     values, log_weights = map(np.asarray, jax.lax.map(from_prior, keys, batch_size=500))
-    weights = softmax(log_weights.astype(float))
+    return values, softmax(log_weights.astype(float))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sampler", [bc.Gibbs(draws=400), bc.NUTS()])
+def test_the_default_model_on_many_arms_matches_importance_sampling(sampler):
+    model = bc.HierarchicalMixture(arm_logit={3: 1.0})
+    post = bc.fit(counts_of(4, 60, 40), model=model, sampler=sampler)
+    assert post.verdict.passed
+    values, weights = importance_sampled(post.fit.model)
     mean = weights @ values
     sd = np.sqrt(weights @ (values - mean) ** 2)
     draws = quantities(post.fit.draws.generated.shared, np)
