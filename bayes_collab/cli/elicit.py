@@ -33,6 +33,7 @@ _statement = partial(click.option, multiple=True)
 @click.option("--sure", default="90%", show_default=True, help="The chance of those intervals.")
 @_statement("--hard-to-reach", metavar="SHARE", help="The share who answer under 10% of calls.")
 @_statement("--routine", metavar="ARMS=SHARE", help="The share who answer twice as often in ARMS.")
+@_statement("--effect", metavar="TERM=LOW..HIGH", help="A formula's term's change in pick-up.")
 @click.option("--past", multiple=True, metavar="LOG", help="An earlier programme's log.")
 @click.option("--strength", type=float, metavar="PEOPLE", help="Its worth. By default 100 people.")
 @click.option("--roster", type=FILE, help="Everyone, where a group has a prior of its own.")
@@ -103,7 +104,7 @@ def _usual_arms(model: "Model", reading: Keywords) -> list[str]:
     """The arms that the model names, or else the slots that a log's times would fall in."""
     from bayes_collab.data.slots import Slots
 
-    tables = [prior for prior in model.settings().values() if isinstance(prior, dict)]
+    tables = [x for name, x in model.settings().items() if isinstance(x, dict) and name != "priors"]
     named: list[str] = max((table.get("arms", []) for table in tables), key=len, default=[])
     if named and not (reading.get("slot_edges") or reading.get("split_weekend")):
         return named

@@ -8,7 +8,7 @@ from typing import Literal, TypeVar
 from bayes_collab.cli.config_file import read_toml
 from bayes_collab.cli.options import Keywords, split
 from bayes_collab.data.ids import Id, as_ids
-from bayes_collab.elicitation.statements import HardToReach, PickUp, Routine, Statement
+from bayes_collab.elicitation.statements import Effect, HardToReach, PickUp, Routine, Statement
 from bayes_collab.errors import InputError
 from bayes_collab.inference.settings import require_known
 from bayes_collab.io.roster import read_roster
@@ -16,10 +16,11 @@ from bayes_collab.io.table import naming
 
 T = TypeVar("T")
 
-_TABLES: dict[str, type[Statement]] = {
+_TABLES: dict[str, type[Statement | Effect]] = {
     "pickup": PickUp,
     "hard_to_reach": HardToReach,
     "routine": Routine,
+    "effect": Effect,
 }
 
 
@@ -29,7 +30,8 @@ def from_flags(
     sure: str,
     hard_to_reach: Iterable[str],
     routine: Iterable[str],
-) -> list[Statement]:
+    effect: Iterable[str],
+) -> list[Statement | Effect]:
     (chance,) = _parsed("--sure", [sure], _chance)
 
     def interval(text: str, of: Literal["population", "person"]) -> PickUp:
@@ -45,7 +47,18 @@ def from_flags(
             raise InputError("name the routine's arms, as in morning=30%")
         return Routine(arms, share=_chance(share))
 
+    def change(text: str) -> Effect:
+        term, _, ends = text.rpartition("=")
+        if not term or ".." not in ends:
+            raise InputError("write a term and an interval, as in C(agent)=-5%..5%")
+        low, high = (
+            -_chance(end.strip()[1:]) if end.strip().startswith("-") else _chance(end)
+            for end in ends.split("..", 1)
+        )
+        return Effect(term.strip(), low=low, high=high, sure=chance)
+
     return [
+        *_parsed("--effect", effect, change),
         *_parsed("--pickup", pickup, lambda text: interval(text, "population")),
         *_parsed("--person", person, lambda text: interval(text, "person")),
         *_parsed("--hard-to-reach", hard_to_reach, lambda text: HardToReach(_chance(text))),
@@ -53,7 +66,7 @@ def from_flags(
     ]
 
 
-def from_file(path: Path) -> tuple[list[str] | None, list[Statement]]:
+def from_file(path: Path) -> tuple[list[str] | None, list[Statement | Effect]]:
     """The file's arms, if it lists them, and its statements. Ids are text, as in a log."""
     document = read_toml(path)
     with naming(path):
@@ -66,7 +79,7 @@ def from_file(path: Path) -> tuple[list[str] | None, list[Statement]]:
         ]
 
 
-def _statement(name: str, number: int, table: object, folder: Path) -> Statement:
+def _statement(name: str, number: int, table: object, folder: Path) -> Statement | Effect:
     if not isinstance(table, dict):
         raise InputError(f"{name} must be a table, headed [[{name}]], not {table!r}")
     fields = dataclasses.fields(_TABLES[name])

@@ -11,10 +11,11 @@ from bayes_collab.data.counts import Counts
 from bayes_collab.data.ids import Id, as_distinct_ids, as_ids
 from bayes_collab.data.limits import require_size
 from bayes_collab.elicitation.beliefs import Beliefs
+from bayes_collab.elicitation.effects import with_effects
 from bayes_collab.elicitation.learning import fit_earlier, learnt
 from bayes_collab.elicitation.matching import match, problems
 from bayes_collab.elicitation.result import Elicitation, ElicitationWarning
-from bayes_collab.elicitation.statements import Statement
+from bayes_collab.elicitation.statements import Effect, Statement
 from bayes_collab.errors import InputError, require_whole
 from bayes_collab.inference.posterior.queries import Posterior
 from bayes_collab.models.elicitation import PriorFamily
@@ -24,7 +25,7 @@ from bayes_collab.models.registry import MODELS, default_model
 
 def elicit(
     arms: Iterable[Id],
-    statements: Iterable[Statement] | Statement = (),
+    statements: Iterable[Statement | Effect] | Statement | Effect = (),
     *,
     model: Model | None = None,
     past: pd.DataFrame | Posterior | None = None,
@@ -39,7 +40,7 @@ def elicit(
 
     Args:
         arms: The arms' ids.
-        statements: Any number of `PickUp`, `HardToReach` and `Routine`.
+        statements: Any number of `PickUp`, `HardToReach`, `Routine` and `Effect`.
         model: The model whose prior is the starting point. The default is DefaultModel.
         past: An earlier programme's log, or a Posterior from one, which brings its own model.
         strength: How many people of `past` the prior is worth. The default is 100.
@@ -57,7 +58,8 @@ def elicit(
     """
     require_whole("seed", seed, 0)
     arms = _checked_arms(arms)
-    said = _checked(statements)
+    every = _checked(statements)
+    said = [statement for statement in every if not isinstance(statement, Effect)]
     everyone = None if users is None else as_ids(users, "user").unique()
     if isinstance(past, Posterior):
         if model is not None and model not in (past.fit.settings.model, past.fit.asked):
@@ -78,7 +80,11 @@ def elicit(
     messages = problems(family, found, seed)
     if messages:
         warnings.warn(" ".join(messages), ElicitationWarning, stacklevel=2)
-    return Elicitation(family.built(found.candidate, everyone), found, messages, origin)
+    effects = [statement for statement in every if isinstance(statement, Effect)]
+    built, rows = with_effects(
+        family.built(found.candidate, everyone), effects, float(found.draws.population.mean())
+    )
+    return Elicitation(built, found, messages, origin, rows)
 
 
 def _checked_arms(arms: Iterable[Id]) -> pd.Index:
@@ -89,13 +95,15 @@ def _checked_arms(arms: Iterable[Id]) -> pd.Index:
     return ids
 
 
-def _checked(statements: Iterable[Statement] | Statement) -> list[Statement]:
+def _checked(statements: object) -> list[Statement | Effect]:
     if isinstance(statements, str) or not isinstance(statements, Iterable):
         statements = [statements]
     listed = list(statements)
     for statement in listed:
-        if not isinstance(statement, Statement):
-            raise InputError(f"a statement is a PickUp, HardToReach or Routine, not {statement!r}")
+        if not isinstance(statement, Statement | Effect):
+            raise InputError(
+                f"a statement is a PickUp, HardToReach, Routine or Effect, not {statement!r}"
+            )
     return list(dict.fromkeys(listed))
 
 

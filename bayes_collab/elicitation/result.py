@@ -1,11 +1,13 @@
 """An elicited prior, how well it meets the statements, and what else it implies."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from html import escape
 
 import pandas as pd
 
 from bayes_collab.elicitation.beliefs import interval
+from bayes_collab.elicitation.effects import Row
 from bayes_collab.elicitation.matching import TOLERANCE, Match
 from bayes_collab.elicitation.statements import percent
 from bayes_collab.errors import Notice
@@ -31,11 +33,16 @@ class Elicitation:
     """
 
     def __init__(
-        self, model: Model, found: Match, problems: tuple[str, ...], origin: str | None
+        self,
+        model: Model,
+        found: Match,
+        problems: tuple[str, ...],
+        origin: str | None,
+        effects: Sequence[Row] = (),
     ) -> None:
         self.model, self.problems = model, problems
         self.beliefs, self.draws = found.beliefs, found.draws
-        self._discrepancies, self._origin = found.discrepancies, origin
+        self._discrepancies, self._origin, self._effects = found.discrepancies, origin, effects
 
     @property
     def table(self) -> pd.DataFrame:
@@ -44,7 +51,7 @@ class Elicitation:
             (str(statement), gap.got, gap.miss, gap.miss <= TOLERANCE)
             for statement, gap in zip(self.beliefs.statements, self._discrepancies, strict=True)
         ]
-        return pd.DataFrame(rows, columns=["statement", "prior", "miss", "met"])
+        return pd.DataFrame([*rows, *self._effects], columns=["statement", "prior", "miss", "met"])
 
     @cached_property
     def implied(self) -> pd.DataFrame:
@@ -72,7 +79,7 @@ class Elicitation:
         return "\n\n".join([*("\n".join(part) for part in parts if part), self._footnote()])
 
     def _repr_html_(self) -> str:
-        checks = self.table.drop(columns="miss").to_html(index=False) if self._discrepancies else ""
+        checks = self.table.drop(columns="miss").to_html(index=False) if len(self.table) else ""
         problems = "".join(f'<p style="color:#b2182b">{escape(p)}</p>' for p in self.problems)
         return (
             f"<p><b>{escape(self.headline())}</b></p>{checks}{problems}"

@@ -122,6 +122,40 @@ class Routine(Config):
         return f"{percent(self.share)} of {who} {habit}"
 
 
+@dataclass(frozen=True)
+class Effect(Config):
+    """A term of the model's formula changes pick-up by `low` to `high`, with chance `sure`.
+
+    Args:
+        term: Such as "age", for one unit more; "C(agent)", for any level against the reference;
+            "C(agent)[ann]", for one; or "1|district", for a district picked at random.
+        low: The interval's lower end, as a change in the rate: -0.02 is two points fewer.
+        high: Its upper end. A varying term's interval must reach both sides of 0.
+        sure: The chance that the interval holds the truth.
+        at: The rate before the change. The default is the prior's mean pick-up.
+
+    Example:
+        >>> print(Effect("C(voice)[female]", low=-0.02, high=0.1))
+        C(voice)[female] changes pick-up by -2 to +10 points, 90% sure
+    """
+
+    term: str
+    _: KW_ONLY
+    low: Annotated[float, Field(gt=-1, lt=1)]
+    high: Annotated[float, Field(gt=-1, lt=1)]
+    sure: Annotated[float, Field(ge=0.5, le=0.99)] = 0.9
+    at: Share | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.low >= self.high:
+            raise InputError(f"low must be below high, not {self.low!r} and {self.high!r}")
+
+    def __str__(self) -> str:
+        change = f"{100 * self.low:+g} to {100 * self.high:+g} points"
+        return f"{self.term} changes pick-up by {change}, {percent(self.sure)} sure"
+
+
 Statement: TypeAlias = PickUp | HardToReach | Routine
 
 

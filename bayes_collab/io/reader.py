@@ -103,7 +103,15 @@ def read_log(
     """
     options = ReadOptions(**{name: value for name, value in locals().items() if name != "paths"})
     with connect() as db:
-        return _log_of(_read_all(db, paths, options), options)
+        log, summary = _log_of(_read_all(db, paths, options), options)
+    # For the caller, and for `update` if they hand the log to a policy. They are plain values,
+    # because pandas copies attrs and writes them to Parquet as JSON.
+    log.attrs = {
+        "summary": str(summary),
+        "left_out": summary.left_out,
+        "id_rules": asdict(options.id_rules),
+    }
+    return log
 
 
 def read_for_fitting(
@@ -114,11 +122,12 @@ def read_for_fitting(
     with connect() as db:
         exports = _read_all(db, paths, reading)
         if wants_order and any({"time", "attempt", "kept"} & each.columns for each in exports):
-            return (log := _log_of(exports, reading)), log.attrs["summary"]
+            log, summary = _log_of(exports, reading)
+            return log, str(summary)
         return _counted(exports, reading)
 
 
-def _log_of(exports: list[Export], options: ReadOptions) -> pd.DataFrame:
+def _log_of(exports: list[Export], options: ReadOptions) -> tuple[pd.DataFrame, Summary]:
     found = frozenset().union(*(export.columns for export in exports))
     types = _TYPES | {name: kind for name, kind in _OPTIONAL_TYPES.items() if name in found}
     if _has_no_repeats(exports):
@@ -129,14 +138,7 @@ def _log_of(exports: list[Export], options: ReadOptions) -> pd.DataFrame:
         users = int(history.counts.trials.any(axis=1).sum())
     require_size(users, arms)
     log = log.reindex(columns=list(dict.fromkeys([*types, *options.kept]))).astype(types)
-    summary = _summary(exports, users, arms, log["reward"].sum())
-    # Plain values, because pandas copies attrs and writes them to Parquet as JSON.
-    log.attrs = {
-        "summary": str(summary),
-        "left_out": summary.left_out,
-        "id_rules": asdict(options.id_rules),
-    }
-    return log
+    return log, _summary(exports, users, arms, log["reward"].sum())
 
 
 def _counted(exports: list[Export], options: ReadOptions) -> tuple[Counts, str]:

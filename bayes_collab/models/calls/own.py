@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from numpyro import handlers
 
@@ -25,9 +26,11 @@ from bayes_collab.models.formulas.design import Varying
 from bayes_collab.models.formulas.parsing import parsed
 from bayes_collab.models.rates import DrawNumbers, spaced
 from bayes_collab.models.sites import Arrays, Position, Sites
+from bayes_collab.models.target import LEAST_CURVATURE
 from bayes_collab.models.tracing import trace_at
 
 _DRAWS, _CASES = 16, 2048  # that the function is compiled for, and the first that a plan averages
+_COLUMNS = 32  # of the Hessian, which share a pass over the calls
 _SCATTER = 0.1  # of the chains' starts. Hundreds of weights, further out, would saturate every call
 
 
@@ -138,6 +141,18 @@ class _OwnTarget(CallTarget):
 
     def start(self, key: PRNGKeyArray) -> Position:
         return jax.tree.map(lambda x: _SCATTER * x, super().start(key))
+
+    def curvature(self, position: Position) -> Array:
+        """With none of its diagonal added, since the summary's terms are strongly correlated."""
+        point, unravel = ravel_pytree(position.shared)
+
+        def log_density(point: Array) -> Array:
+            return self.log_prior(unravel(point)) + self.log_likelihood(unravel(point))
+
+        product = jax.linearize(jax.grad(log_density), point)[1]
+        hessian = jax.lax.map(product, jnp.eye(len(point)), batch_size=_COLUMNS)
+        values, vectors = jnp.linalg.eigh(jnp.nan_to_num(hessian))
+        return vectors * jnp.maximum(jnp.abs(values), LEAST_CURVATURE) @ vectors.T
 
 
 class _OwnOdds(Odds):

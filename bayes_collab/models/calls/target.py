@@ -135,6 +135,7 @@ class WhitenedTarget(NormalTarget):
     def log_prior(self, shared: Sites) -> Scalar:
         return super().log_prior(shared) + self._natural(shared)[1]
 
+    @jax.jit
     def whitened(self, position: Position) -> Position:
         """See `Whitened`."""
         if missing := jax.eval_shape(self._origin).shared.keys() - position.shared.keys():

@@ -99,13 +99,9 @@ def parsed(text: str) -> Formula:
     """
     factors: dict[str, Factor] = {}
     try:
-        if len(text) > _LONGEST or text.count("`") % 2:
-            raise InputError(f"it has a ` that is not closed, or over {_LONGEST:,} characters")
-        # The last pair ends a name that the scanner would otherwise read without end.
-        tokens = Scanner(f"{text} ``").scan(add_intercept=False)
-        if tokens[-2].lexeme != "``":
-            raise InputError("it has a quote that is not closed")
-        parser = Parser([*tokens[:-2], tokens[-1]])
+        if len(text) > _LONGEST:
+            raise InputError(f"it has over {_LONGEST:,} characters")
+        parser = Parser(Scanner(text).scan(add_intercept=False))
         tree = parser.random_effect()
         if parser.match("TILDE"):
             if _column(tree) not in ("reward", "answered"):
@@ -116,6 +112,8 @@ def parsed(text: str) -> Formula:
         terms = [term for term in _terms(tree, factors) if term not in (_ONE, _ZERO)]
     except (ValueError, ScanError, ParseError, RecursionError, OverflowError) as error:
         raise InputError(f"formula {text[:200]!r} cannot be read: {error}") from None
+    except IndexError:  # how the scanner meets the end of the text
+        raise InputError(f"formula {text[:200]!r} cannot be read: a ` is not closed") from None
     used = _each_once(name for term in terms for name in (*term.factors, *term.group))
     return Formula({name: factors[name] for name in used}, terms)
 
