@@ -22,8 +22,8 @@ CASES = {
     "fixed": "weekend + bs(day, df=4) + weekend:late",
     "varying": "weekend + scale(day) + (1 + scale(day) | user)",
 }
-OURS, RIVALS = ("Gibbs", "Laplace"), ("pymc", "nutpie", "statsmodels")
-_DRAWS, _PRIOR_SD = 1000, 2.5
+OURS, RIVALS = ("Gibbs", "Laplace"), ("nutpie", "pymc", "statsmodels")
+_DRAWS, _PRIOR_SD, _SPLINE = 1000, 2.5, "bs(day, df=4)"
 
 
 def read(folder: Path) -> pd.DataFrame:
@@ -40,7 +40,7 @@ def read(folder: Path) -> pd.DataFrame:
 def ours(log: pd.DataFrame, formula: str, tool: str, draws: int) -> dict[str, np.ndarray]:
     import bayes_collab as bc
 
-    terms = ["weekend", "bs(day, df=4)", "weekend:late", "scale(day)"]
+    terms = ["weekend", _SPLINE, "weekend:late", "scale(day)"]
     priors = {term: _PRIOR_SD for term in terms if term in formula}
     model = bc.CallRegression(formula, history=False, priors=priors)
     post = bc.fit(log, model=model, sampler=getattr(bc, tool)(draws=draws))
@@ -61,9 +61,11 @@ def bambi(log: pd.DataFrame, formula: str, tool: str, draws: int) -> dict[str, n
         "group_specific": bmb.Prior("Normal", mu=0, sigma=bmb.Prior("HalfNormal", sigma=1)),
     }
     model = bmb.Model(f"reward ~ arm + {formula}", log, "bernoulli", priors, auto_scale=False)
+    if _SPLINE in formula:  # nutpie takes no comma in a name
+        model.set_alias({_SPLINE: "spline"})
     options = {"chains": 4, "cores": 1, "random_seed": 0, "progressbar": False}
     fitted = model.fit(draws, draws, inference_method=tool, **options)
-    return {name: x.to_numpy() for name, x in fitted.posterior.items()}
+    return {name.replace("spline", _SPLINE): x.to_numpy() for name, x in fitted.posterior.items()}
 
 
 def statsmodels(log: pd.DataFrame, formula: str) -> pd.DataFrame:

@@ -20,6 +20,7 @@ SHOWN = {
     "6-a-hierarchical-logit": ["gate: passed", "new urban: call at 08h", "new rural: call at 19h"],
     "7-running-a-pilot": ["are enough", "Last week", "delivered more messages", "missed in a row"],
     "8-your-own-sampler": ["gate: passed", "Barker: 0.0", "stock NUTS: 0.0"],
+    "9-a-question-in-a-formula": ["leak the outcome", "passed (approximate", "voice predicts best"],
 }
 
 

@@ -234,8 +234,8 @@ def _densities(fit: Fit) -> np.ndarray:
         if not set(point) <= set(trace.unconstrained):
             raise ValueError("the model has lost a site")
         per_user = [trace.log_users(observed=observed) for observed in (False, True)]
-        theta = [trace.sites["theta"]["value"]] if "theta" in trace.sites else []
-        return [trace.log_prior(), *per_user, *theta]
+        theta = trace.result if fit.model.reads_order else trace.sites["theta"]["value"]
+        return [trace.log_prior(), *per_user, theta]
 
     with highest_precision():
         found = jax.jit(run)(fit.settings.model.inputs(fit.observations, users), point)

@@ -154,18 +154,23 @@ class CallRegression(Model):
         )
         return f"{type(self).__name__}({', '.join(parts)})"
 
-    def __call__(self, calls: Mapping[str, Calls] | None = None) -> None:  # type: ignore[override]
-        """`calls` are from `inputs`. Where their `outcome` is None, it is simulated."""
+    def __call__(self, calls: Mapping[str, Calls] | None = None) -> Array:  # type: ignore[override]
+        """`calls` are from `inputs`. Where their `outcome` is None, it is simulated.
+
+        Returns the log odds of answers. Without calls, that of a made-up one tells models apart.
+        """
+        found = {}
         for site in self.shape.sites:
             if calls is None or not len(calls[site].is_seen):
-                self.log_odds(site, np.zeros((len(self.shape.labels(site)), 1), np.float32), None)
+                made_up = np.linspace([0], [1], len(self.shape.labels(site)), dtype=np.float32)
+                found[site] = self.log_odds(site, made_up, None)
                 continue
             predictors, outcome, is_seen, varying = calls[site]
-            each = dist.Bernoulli(
-                logits=self.log_odds(site, predictors, varying), validate_args=False
-            )
+            found[site] = self.log_odds(site, predictors, varying)
             with numpyro.plate("call", len(is_seen)):
+                each = dist.Bernoulli(logits=found[site], validate_args=False)
                 numpyro.sample(_OBSERVED[site], each.mask(is_seen), obs=outcome)
+        return found[ANSWER]
 
     def log_odds(self, site: str, predictors: PyTree, varying: Varying | None) -> Array:
         """Declare one regression's sites, and weigh these calls."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from hashlib import sha256
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -32,6 +32,12 @@ from bayes_collab.models.tracing import trace_at
 _DRAWS, _CASES = 16, 2048  # that the function is compiled for, and the first that a plan averages
 _COLUMNS = 32  # of the Hessian, which share a pass over the calls
 _SCATTER = 0.1  # of the chains' starts. Hundreds of weights, further out, would saturate every call
+
+
+class _ByCall(NamedTuple):
+    """Predictors that are turned once. Turning them in each gradient makes it ten times slower."""
+
+    rows: Float[PyTree, "calls weights"]
 
 
 class _Named(dict[str, Array]):
@@ -82,16 +88,20 @@ class CallModel(CallRegression):
     def log_odds(self, site: str, predictors: PyTree, varying: Varying | None) -> Array:
         if site != ANSWER:
             return super().log_odds(site, predictors, varying)
-        x, places = jnp.asarray(predictors).T, dict(self.shape.places(ANSWER))
+        x = predictors.rows if isinstance(predictors, _ByCall) else jnp.asarray(predictors).T
+        places = dict(self.shape.places(ANSWER))
         calls = _Named(arm=x[:, places.pop("slot")])
         calls |= {name: x[:, at] for name, at in self.shape.coefficients(ANSWER).items()}
         end = places.pop(FORMULA, slice(None)).start
         summary = _Named({name: x[:, at] for name, at in places.items()})
         return self.function(calls, _Named(summary, all=x[:, self.shape.arms : end]))
 
+    @jax.ensure_compile_time_eval()  # it may be asked while something else is traced
     def require_protocol(self, columns: int, covariates: Covariates | None = None) -> None:
         if self.regressions is None:
             return
+        if self.formula and self.shape.design is None:
+            raise InputError("a CallModel's formula needs calls. Plan a first week without it")
         x = np.random.default_rng(0).random((len(self.shape.labels(ANSWER)), 5), F32)
         few, more = (
             trace_at(partial(self.log_odds, ANSWER, x[:, :calls], None), {}, {}) for calls in (3, 5)
@@ -128,7 +138,10 @@ class CallModel(CallRegression):
         traced = jax.jit(lambda x, y: trace_at(self, y, x).log_prior()).trace(point, one)
         constants = (np.asarray(x).tobytes() for x in traced.jaxpr.consts)
         digest = sha256(b"".join([traced.lower().as_text().encode(), *constants]))
-        return _OwnTarget.of_parts(self, calls, first, cell_arms, code=digest.hexdigest())
+        target = _OwnTarget.of_parts(self, calls, first, cell_arms, code=digest.hexdigest())
+        own = target.calls[ANSWER]
+        target.calls[ANSWER] = own._replace(predictors=_ByCall(own.predictors.T.copy()))
+        return target
 
     def odds(self, sites: Arrays) -> Odds:
         return _OwnOdds(self, sites)
