@@ -70,6 +70,8 @@ def test_gibbs_reports_its_divergences():
     post = cliff(extensions=0)
     assert post.verdict.diagnosis == "divergences"
     assert post.to_arviz()["sample_stats"]["diverging"].mean() > 0.01
+    statistics = post.fit.draws.statistics
+    np.testing.assert_array_equal(statistics["divergent_paths"], statistics["diverging"])
     assert not fit("cluster").to_arviz()["sample_stats"]["diverging"].any()  # its draws are exact
 
 

@@ -50,9 +50,12 @@ class Gibbs(Sampler):
         conditionals = _conditionals(target.model, target.local.is_anchored)
 
         def step(key: PRNGKeyArray, state: State, rate: Scalar) -> tuple[State, Statistics]:
-            diverging = _new_ref(jnp.array(False))
+            divergences = _new_ref(jnp.zeros(2, jnp.int32))
             move = partial(
-                hamiltonian_move, rate=rate, diverging=diverging, acceptance_aim=self.acceptance_aim
+                hamiltonian_move,
+                rate=rate,
+                divergences=divergences,
+                acceptance_aim=self.acceptance_aim,
             )
 
             def sweep(index: Array, state: State) -> State:
@@ -60,7 +63,8 @@ class Gibbs(Sampler):
                 return State(*conditionals.sweep(target, own_key, *state, move))
 
             state = jax.lax.fori_loop(0, conditionals.sweeps(target), sweep, state)
-            return state, {"diverging": diverging[...]}
+            paths, moves = divergences[...]
+            return state, {"diverging": moves > 0, "divergent_paths": paths}
 
         return Kernel(
             step,

@@ -11,6 +11,8 @@ from bayes_collab.models.conditionals import PerGroup, Points, Roots
 from bayes_collab.models.distributions import normal_quantile
 
 _DIVERGENT_LOSS = 1000.0  # of energy, as in Stan and NumPyro
+# Each group has a path of its own, and among a million users some would always diverge.
+_DIVERGENT_SHARE = 0.01
 
 
 class _Path(NamedTuple):
@@ -29,13 +31,13 @@ def hamiltonian_move(
     root: Roots | None = None,
     *,
     rate: Scalar,
-    diverging: PyTree,
+    divergences: PyTree,
     acceptance_aim: float,
 ) -> tuple[Points, PerGroup]:
     """The `Move` that Gibbs hands to a model's conditionals. Step sizes adapt at `rate`.
 
-    `diverging` is a JAX Ref, which is set if any group's path diverges. A returned flag would have
-    to be carried out of every loop in every model's sweep.
+    `divergences` is a JAX Ref. It counts divergent paths, and moves in which over 1% diverge.
+    A returned count would have to be carried out of every loop in every model's sweep.
 
     The step is jittered, so that a chain can leave a region that is stiffer than the one it was
     tuned in.
@@ -65,5 +67,6 @@ def hamiltonian_move(
     gain = after - before - (moving**2 - momentum**2).sum(axis=0) / 2
     acceptance = jnp.where(jnp.isnan(gain), 0, jnp.exp(jnp.minimum(gain, 0)))
     log_step += rate * (acceptance - acceptance_aim)
-    diverging[...] = diverging[...] | ~(gain > -_DIVERGENT_LOSS).all()
+    lost = (~(gain > -_DIVERGENT_LOSS)).sum()
+    divergences[...] += jnp.array([lost, lost > _DIVERGENT_SHARE * len(gain)], jnp.int32)
     return jnp.where(uniform[1] < acceptance, proposal, point), log_step
