@@ -188,7 +188,8 @@ def _log_prior(fit: Fit) -> Variables:
     inputs = _one_user(fit)
 
     def densities(point: Sites) -> Sites:
-        sites = handlers.trace(handlers.substitute(fit.model, point)).get_trace(**inputs)
+        with handlers.substitute(data=point):
+            sites = trace_at(fit.model, inputs, {}).sites
         return {name: sites[name]["fn"].log_prob(sites[name]["value"]).sum() for name in point}
 
     latent = {name: fit.draws.generated.shared[name] for name in fit.draws.shared}

@@ -72,7 +72,7 @@ def each_turn(
     for places in turns(calls, order):
         people = people.take(slice(len(places)))
         people.wait(calls.minute[places])
-        yield places, people.terms(calls.arm[places], encoded[:, places], shape, timing)
+        yield places, people.terms(calls.arm[places], shape, timing, encoded[:, places])
         people.call(calls.arm[places], Result.of(calls.outcome[places]))
 
 

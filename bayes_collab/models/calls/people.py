@@ -119,11 +119,17 @@ class People:
         self._become(after)
 
     def terms(
-        self, arm: Int[np.ndarray, " users"], encoded: Encoded, shape: Regressions, timing: Timing
+        self,
+        arm: Int[np.ndarray, " users"],
+        shape: Regressions,
+        timing: Timing,
+        encoded: Encoded | None = None,
     ) -> Terms:
         """Of the calls that they have been waiting for."""
         assert self.morning is not None
-        traits = np.vstack([self.covariates[: shape.covariates], encoded])
+        traits = self.covariates
+        if encoded is not None:  # the calls' own columns are known
+            traits = np.vstack([traits[: shape.covariates], encoded])
         when = weekday_of(self.minute), traits, timing.age(self.minute)
         return shape.terms(self.morning, self.today, arm[None].astype(int), *when)
 

@@ -45,7 +45,7 @@ def simulated(
                 continue
             places, called = starts[rows] + turn, everyone.take(rows)
             called.wait(calls.minute[places])
-            terms, happens = called.terms(calls.arm[places], encoded[:, places], shape, timing), {}
+            terms, happens = called.terms(calls.arm[places], shape, timing, encoded[:, places]), {}
             for site in shape.sites:
                 every = odds.drawn(site, terms, numbers[batch]).reshape(len(batch), -1)
                 log_odds = every[draw[rows] - batch[0], np.arange(len(rows))]

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Protocol, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, PRNGKeyArray, Scalar
+from jaxtyping import Array, PRNGKeyArray, PyTree, Scalar
 from numpyro import handlers
 from scipy.linalg import block_diag
 
@@ -16,23 +16,35 @@ from bayes_collab.errors import InputError
 from bayes_collab.models.blocks import Layout
 from bayes_collab.models.calls.design import Calls, FirstCalls
 from bayes_collab.models.calls.laplace import Laplace, laplace
-from bayes_collab.models.calls.weights import ANSWER, ENGAGEMENT, sd_of
+from bayes_collab.models.calls.prior import Normal
+from bayes_collab.models.calls.weights import ANSWER, ENGAGEMENT, Regressions, sd_of
 from bayes_collab.models.calls.whitening import Whitening
 from bayes_collab.models.draws import GeneratedQuantities
+from bayes_collab.models.formulas.design import Varying
 from bayes_collab.models.sites import Position, Sites
 from bayes_collab.models.target import Block, Target
 from bayes_collab.models.tracing import Trace, trace_at
-
-if TYPE_CHECKING:
-    from bayes_collab.models.calls.model import CallRegression
 
 _FEWEST_CALLS = 2048  # that are compiled for
 _TOLERABLE_MISFIT = 0.5
 
 
+class Regression(Protocol):
+    """What a target asks of CallRegression."""
+
+    @property
+    def shape(self) -> Regressions: ...
+
+    def __call__(self, calls: Mapping[str, Calls] | None = None) -> Array: ...
+
+    def log_odds(self, site: str, predictors: PyTree, varying: Varying | None) -> Array: ...
+
+    def normal_prior(self, site: str) -> Normal: ...
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class CallTarget(Target["CallRegression"]):
+class CallTarget(Target[Regression]):
     """It has calls in place of blocks of users."""
 
     calls: dict[str, Calls] = field(kw_only=True)
@@ -43,7 +55,7 @@ class CallTarget(Target["CallRegression"]):
     @classmethod
     def of_parts(
         cls,
-        model: "CallRegression",
+        model: Regression,
         calls: Mapping[str, Calls],
         first_calls: FirstCalls,
         cell_arms: np.ndarray,
@@ -95,7 +107,7 @@ class NormalTarget(CallTarget):
     has_one_mode = True
 
     @classmethod
-    def of_calls(cls, model: "CallRegression", calls: Mapping[str, Calls], *rest: Any) -> Self:
+    def of_calls(cls, model: Regression, calls: Mapping[str, Calls], *rest: Any) -> Self:
         found = (laplace(calls[site], model.normal_prior(site)) for site in sorted(calls))
         normals, misfits = zip(*found, strict=True)
         centres, precisions, roots = zip(*normals, strict=True)
@@ -122,7 +134,7 @@ class WhitenedTarget(NormalTarget):
     whitenings: dict[str, Whitening] = field(kw_only=True)
 
     @classmethod
-    def of_calls(cls, model: "CallRegression", calls: Mapping[str, Calls], *rest: Any) -> Self:
+    def of_calls(cls, model: Regression, calls: Mapping[str, Calls], *rest: Any) -> Self:
         found = {}
         for site in calls:
             sizes = list(model.shape.varying_sites(site).values())

@@ -69,7 +69,7 @@ def planned_calls(post):
 
 def under_first_draw(post):
     shared = {name: x[:1, :1] for name, x in post.fit.draws.shared.items()}
-    generated = post.fit.draws.generated._replace(log_likelihood=np.zeros((1, 1)))
+    generated = post.fit.draws.generated._replace(shared=shared, log_likelihood=np.zeros((1, 1)))
     draws = post.fit.draws._replace(shared=shared, generated=generated)
     start, end, usual, _, *rest = post.fit.observations.timing
     seen = replace(post.fit.observations, timing=(start, end, usual, 10**6, *rest))
@@ -185,7 +185,8 @@ def test_simulated_logs_expose_weights_that_forget_who_is_who():
     post = fitted()[2]
     labels, shared = pd.Index(post.fit.model.labels()["answer"]), dict(post.fit.draws.shared)
     shared["answer"] = shared["answer"] * labels.str.startswith("slot")
-    blind = replace(post.fit, draws=post.fit.draws._replace(shared=shared))
+    generated = post.fit.draws.generated._replace(shared=shared)
+    blind = replace(post.fit, draws=post.fit.draws._replace(generated=generated))
     table = sequence_check(bc.Posterior(blind, post.verdict)).table
     assert not table.loc[["the spread of users' rates", "attempt 5"], "passed"].any()
 
