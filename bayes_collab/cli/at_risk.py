@@ -29,7 +29,8 @@ def at_risk(
 ) -> Result:
     """List who is likely to meet the drop-out rule in the coming weeks, with the chance.
 
-    It covers the people in the latest plan. A week is missed if no call in it is answered.
+    It covers the people in the latest plan. A week is missed if no call in it is answered. Dead
+    numbers come first. The list has the roster's columns that `plan --carry` named.
 
     \b
     bayes-collab at-risk --state state --out follow-up.csv
@@ -39,10 +40,10 @@ def at_risk(
 
     from bayes_collab.io.plan_file import write_plan
     from bayes_collab.storage.state import read_state
-    from bayes_collab.workflow import questions
+    from bayes_collab.workflow.visits import visits
 
-    risk = questions.at_risk(read_state(folder), rule, weeks)
-    listed = risk[risk["chance"] >= min_chance].sort_values("already", kind="stable").reset_index()
+    risk = visits(read_state(folder), rule, weeks)
+    listed = risk[(risk["chance"] >= min_chance) | risk["is_dead"]].reset_index()
     if out:
         write_plan(listed.round(4), out)
     already, expected = int(risk["already"].sum()), risk["chance"][~risk["already"]].sum()
@@ -52,9 +53,20 @@ def at_risk(
         f"{expected:,.0f} more will within {weeks} week(s).",
         f"{len(coming):,} of the others have a chance of {min_chance:.0%} or more.",
     ]
-    if len(coming):
-        shown = coming.head(_SHOWN).drop(columns="already").astype({"user": object})
-        shown.columns = ["user", "chance", "missed in a row", f"missed of {rule.out_of}"]
+    if dead := int(risk["is_dead"].sum()):
+        lines.append(
+            f"{dead:,} number(s) have long been dead. They get one call a week, and need a visit."
+        )
+    if len(first := listed[listed["is_dead"] | ~listed["already"]].head(_SHOWN)):
+        names = {
+            "user": "user",
+            "chance": "chance",
+            "missed_in_a_row": "missed in a row",
+            "missed": f"missed of {rule.out_of}",
+            "last_reached": "last reached",
+            "phone_state": "phone",
+        }
+        shown = first[list(names)].astype(object).fillna("-").rename(columns=names)
         formats = {"user": printable, "chance": "{:.0%}".format}
         lines += ["", shown.to_string(index=False, formatters=formats)]
     lines.append(f"\nWrote {out}." if out else "\nAdd --out FILE.csv for the whole list.")

@@ -105,9 +105,10 @@ def _usual_arms(model: "Model", reading: Keywords) -> list[str]:
 
     tables = [prior for prior in model.settings().values() if isinstance(prior, dict)]
     named: list[str] = max((table.get("arms", []) for table in tables), key=len, default=[])
-    if named and not (reading.get("slot_edges") or reading.get("split_weekend")):
+    weekend = reading.get("weekend")
+    if named and not (reading.get("slot_edges") or reading.get("split_weekend") or weekend):
         return named
-    return Slots.of(reading.get("slot_edges"), bool(reading.get("split_weekend"))).labels
+    return Slots.of(reading.get("slot_edges"), bool(reading.get("split_weekend")), weekend).labels
 
 
 def _fitted(

@@ -8,10 +8,11 @@ import click
 
 from bayes_collab.cli.fit_options import fit_options
 from bayes_collab.cli.log_options import log_options
-from bayes_collab.cli.options import FILE, Keywords
+from bayes_collab.cli.options import FILE, Keywords, state_option
 from bayes_collab.cli.outputs import TABLE_SUFFIXES, require_output
 from bayes_collab.cli.policy_options import factories
 from bayes_collab.cli.unattended import Result, shows_bars, unattended
+from bayes_collab.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,7 +21,8 @@ _LEARNT_FROM = {"log": "all earlier calls", "own": "the earlier calls that it wo
 
 
 @click.command(context_settings={"show_default": True})
-@click.argument("logs", nargs=-1, required=True, metavar="LOG...")
+@click.argument("logs", nargs=-1, metavar="[LOG]...")
+@state_option(help="Use this state's calls instead, with the propensities that `due` handed over.")
 @click.option(
     "--policy",
     "-p",
@@ -45,6 +47,7 @@ _LEARNT_FROM = {"log": "all earlier calls", "own": "the earlier calls that it wo
 @log_options
 def evaluate(
     logs: tuple[str, ...],
+    folder: Path | None,
     policies: tuple[str, ...],
     out: Path | None,
     fitting: Keywords,
@@ -59,23 +62,37 @@ def evaluate(
     --model and the sampling options apply to the policy thompson.
     """
     require_output(out, TABLE_SUFFIXES, logs)
+    if bool(logs) == bool(folder) or (folder and reading):
+        raise InputError("give either call logs, with any options for reading them, or --state")
 
     from bayes_collab import evaluation
     from bayes_collab.io.plan_file import write_plan
-    from bayes_collab.io.reader import read_log
 
     chosen = factories(policies, fitting)
-    log = read_log(logs, **reading)
+    log, read = _calls(logs, reading, folder)
     result = evaluation.evaluate(log, chosen, progress=shows_bars(), **options)
     if out:
         write_plan(result.table, out)
     text = (
-        f"{log.attrs['summary']}\n\n"
+        f"{read}\n\n"
         f"Each policy made {result.plans} plans, learning from {_LEARNT_FROM[result.learn_from]}.\n"
         f"{_table(result.table, options['level'])}"
     )
     data = {"plans": result.plans, "learn_from": result.learn_from, "estimates": result.table}
     return Result(text, data)
+
+
+def _calls(
+    logs: tuple[str, ...], reading: Keywords, folder: Path | None
+) -> tuple["pd.DataFrame", str]:
+    from bayes_collab.io.reader import read_log
+    from bayes_collab.storage.state import read_state
+    from bayes_collab.workflow.handed import with_propensities
+
+    if folder is None:
+        return (log := read_log(logs, **reading)), log.attrs["summary"]
+    history, _, programme = read_state(folder)
+    return (log := with_propensities(history, programme)), f"{folder} holds {len(log):,} calls."
 
 
 def _table(table: "pd.DataFrame", level: float) -> str:

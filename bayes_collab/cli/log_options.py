@@ -65,6 +65,7 @@ _OPTIONS = {
         "Such as 8,12,16:30,20. By default, seven equal slots from 08:00 to 20:00.",
     ),
     "split_weekend": Member("--split-weekend/--no-split-weekend", "Give weekends their own slots."),
+    "weekend": Member("--weekend DAYS", "Give these their own slots instead, such as fri-sat."),
     "date_order": Member(
         "--date-order dmy|mdy|year-first",
         "How to read a date such as 03/04/26.",
@@ -96,3 +97,6 @@ _OPTIONS = {
     ),
 }
 log_options = option_group("reading", _OPTIONS, lambda given: given.pop("unset", {}) | given)
+# Which calls count, and in which slots, cannot change in the middle of a week.
+_PLAN_ONLY = ("slot_edges", "split_weekend", "weekend", "since", "until", "last_days", "unset")
+result_options = option_group("reading", {k: v for k, v in _OPTIONS.items() if k not in _PLAN_ONLY})

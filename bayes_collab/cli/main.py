@@ -11,7 +11,7 @@ GATE_FAILED = 3
 
 # Each is a module of this package that defines a click command of the same name.
 COMMANDS = (
-    "plan", "what-if", "state", "impact", "explain", "at-risk", "demo",
+    "plan", "due", "what-if", "state", "impact", "explain", "at-risk", "demo",
     "report", "elicit", "compare", "simulate", "evaluate",
 )  # fmt: skip
 

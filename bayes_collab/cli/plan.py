@@ -31,7 +31,7 @@ _SECTIONS = {
     "Start here": "state out report reading_timezone attempts roster",
     "Days, times and limits": "calendar_* allowed capacity no_limits dry_run",
     "People": "forget* readmit absent_weeks",
-    "Slots": "arms add_arm retire_arm reading_slot_edges reading_split_weekend",
+    "Slots": "arms add_arm retire_arm reading_slot_edges reading_*weekend",
     "The dialler's file": "carry user_header",
     "Running a pilot": "control* by",
     "Reading exports": "reading_* no_overlap accept_unusual",

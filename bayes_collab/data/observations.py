@@ -96,6 +96,12 @@ class Observations:
         ordered = None if self.ordered is None else self.ordered.take(located(self.users, users))
         return replace(self, table=self.table.for_users(users), ordered=ordered)
 
+    def after(self, counts: Counts, calls: OrderedCalls, left_out: np.ndarray) -> Self:
+        """As the same fit would read other users or a later day, less some missed calls."""
+        missed = calls.where(left_out).tally(len(counts.arms)).sum(axis=0).T
+        table = self.of(replace(counts, trials=counts.trials - missed), self.goal).table
+        return replace(self, table=table, ordered=calls.where(~left_out))
+
     def without_calls(self) -> Self:
         """The same users before anyone was called."""
         zeros = np.broadcast_to(np.int32(0), self.trials.shape)

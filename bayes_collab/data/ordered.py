@@ -139,6 +139,10 @@ class OrderedCalls:
                 part[begin:end] = field[calls]
         return type(self)(starts, *taken)
 
+    def where(self, kept: Bool[np.ndarray, " calls"]) -> Self:
+        starts = np.append(0, kept.cumsum())[self.starts]
+        return type(self)(starts, self.arm[kept], self.minute[kept], self.outcome[kept])
+
     def extended(self, users: int) -> Self:
         """With so many users in all, of whom the new ones have no calls."""
         if not (added := users + 1 - len(self.starts)):

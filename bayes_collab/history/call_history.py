@@ -26,9 +26,9 @@ from bayes_collab.history import frames, matching, overlap, standing
 from bayes_collab.history.do_not_call import DoNotCall
 from bayes_collab.history.old_ledger import OldLedger
 from bayes_collab.history.ordering import Ordering
-from bayes_collab.history.segments import FACTS, Segment, Source, last_day
+from bayes_collab.history.segments import FACTS, Segment, Source, export_numbers, last_day
 from bayes_collab.history.users import distinct_people, find
-from bayes_collab.history.view import PLACING, View, is_slot_label
+from bayes_collab.history.view import PLACING, Outage, View, is_slot_label
 from bayes_collab.progress import stage
 
 
@@ -95,13 +95,14 @@ class CallHistory:
         self.rules, self.slots = rules, slots
         self.date_order: str | None = None
         self.last_days: int | None = None
+        self.outages: tuple[Outage, ...] = ()
         self.add_arms(slots.labels if slots else [])
 
     @property
     def view(self) -> View:
         """How calls become `counts`, whose users stand in order of first appearance."""
         first_day = self.last_days and (self.last_day or 0) - self.last_days + 1
-        return View(self.counts.arms, self.slots, self.date_order, first_day)
+        return View(self.counts.arms, self.slots, self.date_order, first_day, self.outages)
 
     @property
     def last_day(self) -> int | None:
@@ -254,6 +255,10 @@ class CallHistory:
         """Count only the calls of this many days, ending with the newest call's, or all of them."""
         self._change_view("last_days", last_days)
 
+    def leave_out(self, outages: Iterable[Outage]) -> None:
+        """Have these outages, in place of those held."""
+        self._change_view("outages", tuple(outages))
+
     def settle_dates(self, date_order: str | None) -> None:
         """Read in this order the held dates that could have had the day or the month first."""
         self._change_view("date_order", date_order)
@@ -272,6 +277,12 @@ class CallHistory:
     @_all_or_nothing
     def drop(self, number: int) -> None:
         """Take the export with this number back out, as if it had never been added."""
+        numbers = (export_numbers(self.segments, each.calls) for each in self.outages)
+        left = [
+            replace(x, calls=x.calls[n != number])
+            for x, n in zip(self.outages, numbers, strict=True)
+        ]
+        self.outages = tuple(each for each in left if len(each.calls))
         self._replay(
             [segment for segment in self.segments if segment.source.number < number],
             [segment for segment in self.segments if segment.source.number > number],

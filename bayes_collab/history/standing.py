@@ -34,12 +34,17 @@ def as_frame(segments: Sequence[Segment], view: View, users: pd.Index) -> pd.Dat
 
 def batches(segments: Sequence[Segment], view: View, columns: list[str]) -> Iterator[pa.Table]:
     """Batches with these columns, and `position` among the arms."""
-    segments = list(filter(view.reaches, segments))
+    for batch in entries(list(filter(view.reaches, segments)), columns):
+        yield _in_view(batch, view)
+
+
+def entries(segments: Sequence[Segment], columns: list[str]) -> Iterator[pa.Table]:
+    """The same whatever their slot or day, and without `position`."""
     replaced = _versions_of(segments, -1)
     for segment in segments:
         for batch in segment.batches(list(dict.fromkeys([*columns, *PLACING, *_ENTRY]))):
             kept = (values(batch["weight"]) > 0) & ~np.isin(_versions(batch), replaced)
-            yield _in_view(batch, view, kept)
+            yield batch if kept.all() else batch.filter(kept)
 
 
 def withdrawn(segments: Sequence[Segment], view: View, columns: list[str]) -> Iterator[pa.Table]:
@@ -49,7 +54,7 @@ def withdrawn(segments: Sequence[Segment], view: View, columns: list[str]) -> It
         for batch in _corrections(segment, [*columns, *PLACING]):
             kept = (values(batch["weight"]) < 0) & ~np.isin(_versions(batch), own)
             kept &= values(batch["call"]) < segments[0].source.first_call
-            yield _in_view(batch, view, kept)
+            yield _in_view(batch.filter(kept), view)
 
 
 def _corrections(segment: Segment, columns: list[str]) -> Iterator[pa.Table]:
@@ -64,9 +69,9 @@ def _versions_of(segments: Sequence[Segment], weight: int) -> np.ndarray:
     return np.concatenate([np.zeros(0, np.int64), *found])
 
 
-def _in_view(batch: pa.Table, view: View, kept: np.ndarray) -> pa.Table:
+def _in_view(batch: pa.Table, view: View) -> pa.Table:
     batch = _placed(batch, view)
-    kept = kept & (values(batch["position"]) >= 0) & view.in_window(batch)
+    kept = (values(batch["position"]) >= 0) & view.in_window(batch) & ~view.in_outage(batch)
     return batch if kept.all() else batch.filter(kept)
 
 

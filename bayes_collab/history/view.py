@@ -12,13 +12,13 @@ import pyarrow.compute as pc
 from bayes_collab.data.arrays import is_known, values
 from bayes_collab.data.counts import Counts
 from bayes_collab.data.ids import Id
-from bayes_collab.data.slots import Slots
+from bayes_collab.data.slots import DAYS_PREFIX, Slots
 from bayes_collab.errors import InputError
 from bayes_collab.history.segments import Segment, day_readings
 
-SLOT_LABEL = r"^(weekday-|weekend-)?\d\dh\d\d-\d\dh\d\d$"
+SLOT_LABEL = rf"^(({DAYS_PREFIX})-)?\d\dh\d\d-\d\dh\d\d$"
 PLACING = ["time", "unsure_time", "second_of_day", "arm"]  # the columns that a view reads
-_COUNTED = [*PLACING, "user", "reward", "engaged", "weight", "in_balance"]
+_COUNTED = [*PLACING, "user", "reward", "engaged", "weight", "in_balance", "call"]
 
 
 def arm_names(arms: Iterable[Id]) -> pa.Array:
@@ -31,6 +31,27 @@ def is_slot_label(arm: Id) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
+class Outage:
+    """Calls that say nothing of the people called, and so do not count unless it is dismissed."""
+
+    days: list[str]
+    slots: list[str]  # none, if it took whole days
+    group: str | None  # such as "district North", or None for everyone
+    answered: int
+    expected: int
+    calls: np.ndarray  # their numbers, in order
+    is_dismissed: bool = False
+
+    def __str__(self) -> str:
+        days = ", ".join(self.days) if len(self.days) < 8 else f"{self.days[0]} to {self.days[-1]}"
+        slots = f", in {', '.join(self.slots)}" if self.slots else ""
+        return (
+            f"an outage on {days}{slots}, for {self.group or 'everyone'}: {self.answered:,} of "
+            f"{len(self.calls):,} calls were answered, where about {self.expected:,} were expected"
+        )
+
+
+@dataclass(frozen=True, eq=False)
 class View:
     """How a history's calls are read. Changing it changes no call."""
 
@@ -38,6 +59,7 @@ class View:
     slots: Slots | None = None
     date_order: str | None = None  # settles dates that were unsure when they were read
     first_day: int | None = None  # of the window, since 1970
+    outages: tuple[Outage, ...] = ()
 
     def days(self, batch: pa.Table) -> tuple[np.ndarray, np.ndarray]:
         """Each call's two possible days, which are equal unless its date is still unsure."""
@@ -83,6 +105,13 @@ class View:
             return np.ones(len(batch), bool)
         return self.sure_days(batch) >= self.first_day
 
+    def in_outage(self, batch: pa.Table) -> np.ndarray:
+        numbers, found = values(batch["call"]), np.zeros(len(batch), bool)
+        for calls in (x.calls for x in self.outages if not x.is_dismissed and len(batch)):
+            if calls[0] <= numbers.max() and calls[-1] >= numbers.min():
+                found |= np.isin(numbers, calls)
+        return found
+
     def reaches(self, segment: Segment) -> bool:
         span = segment.contents.span(self.date_order)
         return self.first_day is None or (span is not None and span[1] >= self.first_day)
@@ -93,7 +122,7 @@ class View:
         for segment in filter(self.reaches, segments):
             for batch in segment.batches(_COUNTED):
                 arm, weight = self.arm_positions(batch), values(batch["weight"]).astype(np.int32)
-                kept = (arm >= 0) & (weight != 0) & self.in_window(batch)
+                kept = (arm >= 0) & (weight != 0) & self.in_window(batch) & ~self.in_outage(batch)
                 if self.first_day is None:  # a window leaves the balance out, and needs these
                     kept &= ~values(batch["in_balance"])
                 cells = values(batch["user"]).astype(np.int64) * len(self.arms) + arm

@@ -16,17 +16,18 @@ _CODE = r"[\w-]*(?:[A-Za-z][\w-]*[0-9]|[0-9][\w-]*[A-Za-z])[\w-]*"
 def aliases_in(tables: Iterable[pd.DataFrame | None]) -> pd.DataFrame:
     """Each `user`'s `alias`, and whether it `is_own_number`, from tables of text indexed by user.
 
-    An alias is a phone number or a code, in a column where most differ. One that has the form of
-    the user's id may be someone else's id, so it counts only under a header that names the user.
+    An alias is a phone number or a code, in a column where most differ or whose header names the
+    user. One that has the form of the user's id may be someone else's, and needs such a header.
     """
     empty = pd.Series([], dtype=TEXT)
     parts = [pd.DataFrame({"user": empty, "alias": empty, "is_own_number": np.zeros(0, bool)})]
     for table in (table for table in tables if table is not None):
         for name, column in table.items():
             cells = column[column.notna() & (column != "")].astype(TEXT)
-            if not len(cells) or 2 * cells.nunique() < len(cells):
+            is_named = bool(role_columns([str(name)], "user"))
+            if not len(cells) or (not is_named and 2 * cells.nunique() < len(cells)):
                 continue
-            form, is_named = _form(pd.Index(cells)), bool(role_columns([str(name)], "user"))
+            form = _form(pd.Index(cells))
             counts = (form != "") & (is_named or form != _form(cells.index))
             found = {"user": cells.index, "alias": cells.array}
             parts.append(pd.DataFrame(found).assign(is_own_number=is_named & (form == "p"))[counts])

@@ -1,7 +1,10 @@
 """Adding an export to a call history, and saying what became of its rows."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+
+import pandas as pd
+import pyarrow as pa
 
 from bayes_collab.data.calls import CALLS
 from bayes_collab.history import Added, CallHistory
@@ -13,10 +16,17 @@ from bayes_collab.io.table import failing_plainly, naming, open_bytes
 _BLOCK_BYTES = 1 << 22
 
 
-def add_export(history: CallHistory, export: Export, *, no_overlap: bool = False) -> Added:
+def add_export(
+    history: CallHistory,
+    export: Export,
+    *,
+    no_overlap: bool = False,
+    renamed: Callable[..., tuple[pd.Index, Iterable[pa.Table]]] = lambda *both: both,
+) -> Added:
     """Add the export's calls, complete its summary, and drop its table.
 
-    A history with an `old_ledger` needs an export that was read `as_written`.
+    A history with an `old_ledger` needs an export that was read `as_written`. `renamed` may
+    give the export's users and calls to other people.
     """
     known_rows = _rows_in_old_file(export, history.old_ledger.files) if history.old_ledger else 0
     with naming(export.path):
@@ -24,8 +34,7 @@ def add_export(history: CallHistory, export: Export, *, no_overlap: bool = False
             history.settle_dates(export.date_order)
         added = history.add_export(
             export.path.name,
-            export.users,
-            export.calls(CALLS.names),
+            *renamed(export.users, export.calls(CALLS.names)),
             db=export.db,
             written=export.calls(["row", *WRITTEN]),
             known_rows=known_rows,

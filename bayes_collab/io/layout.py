@@ -217,7 +217,7 @@ class Layout:
                 f"has no arm column, and no times to take slots from. Name one with "
                 f"{option('arm')} or {option('time')}"
             )
-        if "arm" in columns and (options.slot_edges is not None or options.split_weekend):
+        if "arm" in columns and (options.slot_edges is not None or options.slots.split_weekend):
             raise InputError(
                 f"{self._path}: has the arm column {self.name('arm')!r}, so slot options would "
                 f"do nothing. To take slots from times, pass '' to {option('arm')}"

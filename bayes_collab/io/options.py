@@ -77,6 +77,7 @@ class ReadOptions:
     file_timezone: str | None = None
     slot_edges: str | Sequence[float | str] | None = None
     split_weekend: bool = False
+    weekend: str | None = None
     date_order: str | None = None
     since: str | date | None = None
     until: str | date | None = None
@@ -151,7 +152,7 @@ class ReadOptions:
 
     @cached_property
     def slots(self) -> Slots:
-        return Slots.of(self.slot_edges, self.split_weekend)
+        return Slots.of(self.slot_edges, self.split_weekend, self.weekend)
 
     @property
     def message_seconds(self) -> float | None:

@@ -57,6 +57,7 @@ def read_log(
     file_timezone: str | None = None,
     slot_edges: str | Sequence[float | str] | None = None,
     split_weekend: bool = False,
+    weekend: str | None = None,
     date_order: str | None = None,
     since: str | date | None = None,
     until: str | date | None = None,
@@ -80,6 +81,7 @@ def read_log(
         file_timezone: The zone of the times that name none, if it is not the people's.
         slot_edges: Such as `[8, 12, "16:30", 20]`. By default, seven equal slots from 8 to 20.
         split_weekend: Give Saturday and Sunday their own slots.
+        weekend: Give these days their own slots instead, such as "fri-sat".
         date_order: "dmy", "mdy" or "year-first", for dates such as 03/04/26.
         since, until: The first and last local day, or time, to keep.
         last_days: Keep this many days, ending with the day of the newest call.

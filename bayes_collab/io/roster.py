@@ -69,6 +69,12 @@ def read_roster_columns(
     return pd.DataFrame(found, range(len(ids))).set_axis(ids)[is_first]
 
 
+def roster_headers(path: FilePath, user: str | None) -> list[str]:
+    """Those of its further columns."""
+    _, header, users = _header(open_table(path, names_a_user), user) or (0, [], -1)
+    return [name for at, name in enumerate(header) if name and at != users]
+
+
 def without_gaps(text: pd.Series) -> pd.Series:
     """With NaN for a word such as N/A. "None" may be a level, as of schooling, and stays."""
     text = text.mask(text.str.lower().isin(_NO_VALUE))

@@ -71,7 +71,7 @@ def read_times(
 
     rows.look_up(
         "time_code",
-        day=column(lambda w: _day(w.days, order), pa.int64()),
+        day=column(lambda w: day_under(w.days, order), pa.int64()),
         first_day=column(lambda w: next(iter(w.days.values()), None), pa.int64()),
         has_order=column(lambda w: bool(w.days) and "" not in w.days, pa.bool_()),
         has_clock=pa.array(["@" in pattern for pattern in patterns], pa.bool_()),
@@ -93,7 +93,7 @@ def read_times(
     days = [day for w in written if w for day in w.days.values() if day]
     _localise(rows, options, by_name, days)
 
-    needs_date = options.filters_dates or options.split_weekend
+    needs_date = options.filters_dates or options.slots.split_weekend
     if order is not None:
         reason = f"{option('date_order')} says" if options.date_order else "others are"
         fix = f"Correct it, give the right {option('date_order')}"
@@ -245,7 +245,7 @@ def _read_pattern(pattern: str, header_zone: str, options: ReadOptions) -> _Writ
     )
     if not parts:
         return None
-    days = _days(f"{parts['date']} {parts['late_date'] or ''}".strip())
+    days = days_written(f"{parts['date']} {parts['late_date'] or ''}".strip())
     zone = parts["zone"] or parts["named"] or header_zone
     if days is None or (zone and not _is_zone(zone)):
         return None
@@ -282,7 +282,7 @@ def _abbreviations(zone: str) -> set[str | None]:
     return {datetime(2025, month, 1, tzinfo=ZoneInfo(zone)).tzname() for month in (1, 7)}
 
 
-def _days(text: str) -> dict[str, int] | None:
+def days_written(text: str) -> dict[str, int] | None:
     """The day under each order that gives one, or under "" if order plays no part.
 
     It is empty for a part of a date, such as a weekday, and None for what is no date at all.
@@ -324,7 +324,7 @@ def _midnight(day: date) -> int:
     return (day - date(1970, 1, 1)).days * DAY
 
 
-def _day(days: dict[str, int], order: str | None) -> int | None:
+def day_under(days: dict[str, int], order: str | None) -> int | None:
     if order is not None or "" in days:
         return days.get("", days.get(order or ""))
     return days["dmy"] if len(days) > 1 and len(set(days.values())) == 1 else None

@@ -21,8 +21,11 @@ class Prospects(Protocol):
     def chance(self, arm: PerCall, minute: PerCall) -> Chances:
         """That the call is answered."""
 
-    def after_miss(self, arm: PerCall, minute: PerCall) -> Self:
-        """With a row for each option. Only a single row can go on to a later day."""
+    def after_miss(self, arm: PerCall, minute: PerCall, unreachable: Chances | None = None) -> Self:
+        """With a row for each option. Only a single row can go on to a later day.
+
+        For calls that have been made, `unreachable` is 1, 0 or, if the log does not say, NaN.
+        """
 
     def __getitem__(self, options: Int[np.ndarray, " options"]) -> Self:
         """These rows."""

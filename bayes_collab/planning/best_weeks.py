@@ -16,13 +16,14 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 from scipy.sparse import csr_array
 
 from bayes_collab.data.ordered import DAY, WEEK
 from bayes_collab.models.prospects import PlanStart, Prospects
 from bayes_collab.planning.calendar import Calendar
 from bayes_collab.planning.day_sets import DaySets
+from bayes_collab.planning.room import Room
 
 # A set is drawn with odds exp(-loss / this), where an ordinary message is worth 1. That gives every
 # call a propensity, and lets a price move part of a crowd of similar users.
@@ -55,20 +56,25 @@ class BestWeeks:
         start: Prospects,
         worth: PerUser,
         answer_worth: Float[np.ndarray, "arms users"] | None,
-        allowed: Bool[np.ndarray, "users arms"],
+        room: Room,
         calendar: Calendar,
         days: Sequence[DaySets],
     ) -> None:
+        allowed, self._room = room.allowed, room
         self._days, self._users, self._worth = days, np.arange(len(allowed)), worth
         # The loss that an answer leaves.
         self._shortfall = None if answer_worth is None else (1 - answer_worth) * worth
-        self._forbidden = {
+        forbidden = {
             sets: None if allowed.all() else sets.uses.astype(np.float32) @ ~allowed.T > 0
             for sets in set(days)
         }
+        self._forbidden = [forbidden[sets] for sets in days]
+        for day in np.flatnonzero((room.most < calendar.attempts).any(axis=0)).tolist():
+            is_too_many, others = days[day].sizes[:, None] > room.most[:, day], self._forbidden[day]
+            self._forbidden[day] = is_too_many if others is None else is_too_many | others
         self._evenings: list[_Linear] = []  # for each set of each day
         called, morning = start, np.ones(len(allowed), np.float32)
-        for sets, midnight in zip(days, calendar.midnights, strict=True):
+        for day, (sets, midnight) in enumerate(zip(days, calendar.midnights, strict=True)):
             fresh = missed = _all_missed(start, sets, midnight, len(allowed))
             slope = fresh
             if called is not start:
@@ -77,7 +83,7 @@ class BestWeeks:
                 slope[0] = 1
             self._evenings.append(_Linear(fresh - slope, slope))
             if len(self._evenings) < len(days):
-                typical = self._typical(sets, missed)
+                typical = self._typical(day, missed)
                 morning = morning * missed[typical, self._users]
                 for step in sets.paths[typical].T[: max(1, sets.paths.shape[1] - 1)]:
                     minute = midnight + sets.last_minutes[step]
@@ -91,7 +97,8 @@ class BestWeeks:
             to_come, least, losses = self._backward(mornings, prices)
             if not sweep:  # when no day was given a call before it
                 first_losses = least
-            is_called, is_final = np.zeros(len(self._users), bool), sweep == _SWEEPS - 1
+            is_called = np.full(len(self._users), not self._room.is_owed)
+            is_final = sweep == _SWEEPS - 1
             for day, sets in enumerate(self._days if is_final else self._days[:-1]):
                 if day:
                     losses = self._losses(day, mornings[day], to_come[day], prices[day])
@@ -106,13 +113,17 @@ class BestWeeks:
                     chosen = losses.argmin(axis=0)
                 is_called |= chosen > 0
                 mornings[day + 1] = self._evening(day, chosen).at(mornings[day]).clip(1e-6)
-        return np.hstack(arms), np.hstack(propensities)
+        week = np.hstack(arms)
+        dead = week[self._room.is_dead]
+        week[self._room.is_dead] = np.where((dead >= 0).cumsum(axis=1) > 1, -1, dead)
+        return week, np.hstack(propensities)
 
-    def _typical(self, sets: DaySets, missed: PerSet) -> Int[np.ndarray, " users"]:
+    def _typical(self, day: int, missed: PerSet) -> Int[np.ndarray, " users"]:
         """The likeliest set that leaves one of the day's calls spare."""
+        sets = self._days[day]
         is_typical = sets.sizes <= max(1, sets.paths.shape[1] - 1)
         chances = missed[is_typical]
-        if (forbidden := self._forbidden[sets]) is not None:
+        if (forbidden := self._forbidden[day]) is not None:
             chances += forbidden[is_typical]
         return np.flatnonzero(is_typical)[chances.argmin(axis=0)]
 
@@ -166,7 +177,7 @@ class BestWeeks:
         losses += unreached
         losses += to_come.constant / morning
         losses[sets.uses @ is_full] = np.inf
-        if (forbidden := self._forbidden[sets]) is not None:
+        if (forbidden := self._forbidden[day]) is not None:
             losses[forbidden] = np.inf
         return losses
 

@@ -15,6 +15,7 @@ from jaxtyping import Bool, Float, Int
 
 from bayes_collab.data.ids import Id, as_distinct_ids, positions
 from bayes_collab.data.ordered import DAY
+from bayes_collab.data.slots import DAY_NAMES, DAYS_PREFIX, days_of
 from bayes_collab.errors import InputError, require_number, require_whole
 from bayes_collab.planning.capacity import shortfall
 
@@ -23,9 +24,8 @@ LEAST_GAP, LEAN, OVERFLOW_RISK = 30, 1.0, 0.025
 
 _MOST_DAYS = 31
 _FIRST_YEAR, _LAST_YEAR = 1700, 2250  # within the times that every pandas can put in a zone
-DAY_NAMES = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _CLOCK = r"([01]?\d|2[0-4])[:h]([0-5]\d)"
-_SLOT = re.compile(rf"(?:(weekday|weekend)-)?{_CLOCK}(?:-{_CLOCK})?")
+_SLOT = re.compile(rf"(?:({DAYS_PREFIX})-)?{_CLOCK}(?:-{_CLOCK})?")
 
 Date = str | datetime.date | np.datetime64
 
@@ -60,6 +60,7 @@ class Calendar:
     lines: Float[np.ndarray, " arms"]
     lean: float
     overflow_risk: float
+    earliest: np.datetime64  # the minute from which slots were used
 
     @classmethod
     def of(
@@ -106,9 +107,8 @@ class Calendar:
         is_open &= limits > 0
         each_day = tuple(count for count in attempts if count)
         calls = np.inf if budget is None else float(budget)
-        return cls(
-            dates, each_day, is_open, opens, closes, least_gap, calls, limits, lean, overflow_risk
-        )
+        rest = least_gap, calls, limits, lean, overflow_risk, earliest
+        return cls(dates, each_day, is_open, opens, closes, *rest)
 
     @cached_property
     def attempt_days(self) -> Int[np.ndarray, " attempts"]:
@@ -294,7 +294,7 @@ def _slot_clocks(
         raise InputError(f"slot_times must map arms to times, and not be {slot_times!r}")
     positions(arms, as_distinct_ids(list(slot_times), "arm"), "arm")
     opens, closes = np.zeros((2, len(arms)), np.int64)
-    on_weekday, is_weekend = np.zeros((7, len(arms)), bool), np.arange(7) >= 5
+    on_weekday = np.zeros((7, len(arms)), bool)
     for position in np.flatnonzero(~retired):
         arm = arms.tolist()[position]
         found = _SLOT.fullmatch(str(slot_times.get(arm, arm)).strip())
@@ -308,7 +308,7 @@ def _slot_clocks(
                 "within one day"
             )
         opens[position], closes[position] = first, last
-        on_weekday[:, position] = is_weekend == (found[1] == "weekend") if found[1] else True
+        on_weekday[:, position] = days_of(found[1]) if found[1] else True
     return opens, closes, on_weekday
 
 

@@ -32,11 +32,13 @@ class DaySets:
     uses: Bool[np.ndarray, "sets arms"]
 
     @classmethod
-    def of(cls, calendar: Calendar, day: int) -> Self:
-        """A slot may be called twice in a day, unless that makes too many sets to weigh."""
+    def of(cls, calendar: Calendar, day: int, repeats: bool = True) -> Self:
+        """With `repeats`, a slot may be called twice, unless that makes too many sets to weigh."""
         most, open_arms = calendar.attempts[day], np.flatnonzero(calendar.is_open[day])
         ordered = open_arms[calendar.clock_order(open_arms[None])[0]].tolist()
-        found = _listed(calendar, ordered, most, repeats=True) or _listed(calendar, ordered, most)
+        found = _listed(calendar, ordered, most, repeats=repeats) or _listed(
+            calendar, ordered, most
+        )
         if not found:
             raise InputError(
                 f"{most} attempts in a day of {len(ordered)} slots can be set in over "

@@ -35,25 +35,28 @@ def make_plan(request: Request, scorer: Scorer, rng: np.random.Generator) -> Pla
         _choose_freely(plan, scorer, rng)
     else:
         _choose_within_limits(plan, request.limits, scorer, rng)
-    return Plan(plan.frame([scorer.source]))
+    rows = plan.frame([scorer.source])
+    if request.is_dead is not None:
+        is_kept = (rows["attempt"] == 1) | ~request.is_dead.repeat(request.attempts)
+        rows = rows[is_kept].reset_index(drop=True)
+    return Plan(rows)
 
 
 def _calendar_plan(
     request: Request, calendar: Calendar, scorer: Scorer, rng: np.random.Generator
 ) -> Plan:
     """By prices if the scorer can look ahead, unless the lines are too few for that to work."""
-    users, arms = request.asked, request.arms
-    allowed = np.ones((len(users), len(arms)), bool) if request.allowed is None else request.allowed
+    users, arms, room = request.asked, request.arms, request.room
     with stage("planning", len(users), "user") as bar:
         draft = Draft(len(users), calendar)
         is_filled = not len(users) or (
             scorer.look_ahead is not None
-            and PricedPlanner(calendar, allowed, scorer.look_ahead, rng).fill(draft, bar)
+            and PricedPlanner(calendar, room, scorer.look_ahead, rng).fill(draft, bar)
         )
         if not is_filled:
-            bar.update(-bar.n)
+            bar.total += bar.n
             draft = Draft(len(users), calendar)
-            fill_by_rule(draft, allowed, scorer, request.pickup_by_attempt, rng, bar)
+            fill_by_rule(draft, room, scorer, request.pickup_by_attempt, rng, bar)
     return draft.plan(users, arms, scorer.source)
 
 

@@ -76,7 +76,7 @@ def _needs(
     if scorer is not None and scorer.look_ahead is not None and request.allowed is not None:
         # Its own random stream, so that the plan does not depend on who else took part.
         rng = np.random.default_rng(0)
-        demand = PricedPlanner(calendar, request.allowed, scorer.look_ahead, rng).demand()
+        demand = PricedPlanner(calendar, request.room, scorer.look_ahead, rng).demand()
     is_common, own = calendar.for_each_day(pooled), calendar.for_each_day(brought)
 
     def needs_at(prices: PerLimit) -> PerLimit:

@@ -32,6 +32,7 @@ from bayes_collab.planning.calendar import Calendar
 from bayes_collab.planning.day_sets import DaySets
 from bayes_collab.planning.draft import Draft
 from bayes_collab.planning.prices import HIGHEST_PRICE, PerLimit, clearing_prices
+from bayes_collab.planning.room import Room
 from bayes_collab.planning.scores import LookAhead
 
 LEAST_PRICE = 0.02  # so even with no budget, an all but hopeless call is left out
@@ -95,7 +96,7 @@ class _Block:
         self.start = start = planner.look_ahead.start(rows, int(calendar.midnights[0]))
         explored = start.explored(planner.look_ahead.exploration, rng)
         worths = worth(start, calendar), start.answer_worth
-        self._best = BestWeeks(explored, *worths, planner.allowed[rows], calendar, planner.days)
+        self._best = BestWeeks(explored, *worths, planner.room.take(rows), calendar, planner.days)
 
     def weeks(self, prices: Prices, seed: int) -> _Weeks:
         calendar, rng = self._calendar, np.random.default_rng(seed)
@@ -124,42 +125,43 @@ class _Block:
 
 
 class PricedPlanner:
-    """Fills one draft. `allowed` is users x arms."""
+    """Fills one draft. Any `limits` take the place of the calendar's."""
 
     def __init__(
         self,
         calendar: Calendar,
-        allowed: np.ndarray,
+        room: Room,
         look_ahead: LookAhead,
         rng: np.random.Generator,
+        limits: PerLimit | None = None,
     ) -> None:
-        self.calendar, self.allowed, self._rng, self.look_ahead = calendar, allowed, rng, look_ahead
+        self.calendar, self.room, self._rng, self.look_ahead = calendar, room, rng, look_ahead
         kinds = [
             (most, x.tobytes()) for most, x in zip(calendar.attempts, calendar.is_open, strict=True)
         ]
-        distinct = {kind: DaySets.of(calendar, kinds.index(kind)) for kind in set(kinds)}
+        distinct = {x: DaySets.of(calendar, kinds.index(x), room.is_owed) for x in set(kinds)}
         self.days = [distinct[kind] for kind in kinds]
         self._size = min(
             _MOST_USERS, _MOST_SET_USERS // sum(len(x.arms) for x in distinct.values())
         )
         # The budget comes first in each of these, and then the slots.
-        self._limits = calendar.for_each_day(calendar.limits)
+        self._limits = calendar.for_each_day(calendar.limits) if limits is None else limits
         self._prices, self._is_full = np.zeros(len(self._limits)), np.zeros(len(self._limits), bool)
-        self._placed, self._left = _Loads(*np.zeros((3, 1))), len(allowed)
+        self._placed, self._left = _Loads(*np.zeros((3, 1))), len(room.allowed)
         self._totals = np.zeros(2)
         # Under each draw, the sample's loads and its totals over those under the mean.
         self._load_ratios, self._total_ratios = np.ones((1, 1)), np.ones((1, 2))
 
     def demand(self) -> Callable[[PerLimit], PerLimit]:
         """What the users would need of each limit at any prices, judged by a sample."""
-        rows, seed = self._rng.permutation(len(self.allowed))[: self._size], self._seed()
+        rows, seed = self._rng.permutation(len(self.room.allowed))[: self._size], self._seed()
         sample = _Block(self, rows, self._rng)
         self._compare_draws(sample)
         return lambda prices: self._projected(sample.weeks(self._slot_prices(prices), seed))
 
     def fill(self, draft: Draft, bar: tqdm) -> bool:
         """False if the lines left someone without a call, and the draft is then of no use."""
-        order, size = self._rng.permutation(len(self.allowed)), self._size
+        order, size = self._rng.permutation(len(self.room.allowed)), self._size
         has_limits = np.isfinite(self._limits).any()
         while self._left:
             rest = order[-self._left :]
@@ -235,7 +237,7 @@ class PricedPlanner:
 
     def _admit(self, block: _Block, weeks: _Weeks, draft: Draft) -> bool:
         """Take users in order until one would break a limit, close that, and go on."""
-        while not (weeks.arms < 0).all(axis=1).any():
+        while not (self.room.is_owed and (weeks.arms < 0).all(axis=1).any()):
             if not self._broken(weeks, count := len(block.rows)).any():
                 self._keep(block.rows, weeks, draft)
                 return True
@@ -250,7 +252,7 @@ class PricedPlanner:
     def _broken(self, weeks: _Weeks, users: int) -> Bool[np.ndarray, " 1+slots"]:
         """The open limits that admitting the first so many users would break."""
         needs = self._needs(self._placed.plus(weeks.loads(users)))
-        needs[0] += self._left - users  # a call for each who is left
+        needs[0] += self.room.is_owed * (self._left - users)  # a call for each who is left
         return (needs > self._limits + 1e-6) & ~self._is_full
 
     def _breaks_a_limit(self, weeks: _Weeks, users: int) -> bool:

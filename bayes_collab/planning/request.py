@@ -11,9 +11,11 @@ from bayes_collab.data.ids import Id, as_distinct_ids, located, positions
 from bayes_collab.data.strangers import notify_of_strangers
 from bayes_collab.errors import InputError, require_whole
 from bayes_collab.history import CallHistory
+from bayes_collab.history.dead_numbers import is_dead
 from bayes_collab.history.users import find
 from bayes_collab.planning.calendar import MAX_ATTEMPTS, Calendar, CalendarOptions
 from bayes_collab.planning.capacity import require_feasible
+from bayes_collab.planning.room import Room
 from bayes_collab.planning.rule import pickup_by_attempt
 
 
@@ -36,6 +38,8 @@ class Request:
     spellings: pd.Index | None = None  # the ids as asked, where `users` has the history's spelling
     calendar: Calendar | None = None
     pickup_by_attempt: np.ndarray | None = None  # in the history's recent weeks
+    is_dead: np.ndarray | None = None  # for each user, if any number is
+    is_enrolled: np.ndarray | None = None  # users x the calendar's days; None if all are on all
 
     @classmethod
     def of(
@@ -74,13 +78,23 @@ class Request:
         """The users as the plan spells them."""
         return self.users if self.spellings is None else self.spellings
 
+    @property
+    def room(self) -> Room:
+        """On the calendar."""
+        assert self.calendar is not None and self.allowed is not None
+        most, users = np.array(self.calendar.attempts, np.int8), len(self.users)
+        days = np.ones((users, 1), bool) if self.is_enrolled is None else self.is_enrolled
+        dead = np.zeros(users, bool) if self.is_dead is None else self.is_dead
+        return Room(self.allowed, most * days, dead)
+
     def part(self, chosen: np.ndarray) -> "Request":
         """For the users where `chosen` is true, with their share of the budget and of each limit.
 
         Shares of a limit are rounded down. Raises InputError if no plan can meet them.
         """
         users, share = self.users[chosen], chosen.sum() / max(1, len(chosen))
-        rows = {name: getattr(self, name) for name in ("allowed", "contexts", "spellings")}
+        names = ("allowed", "contexts", "spellings", "is_dead", "is_enrolled")
+        rows = {name: getattr(self, name) for name in names}
         own = {name: values[chosen] for name, values in rows.items() if values is not None}
         part = replace(self, users=users, **own)
         if self.limits is not None:
@@ -128,6 +142,8 @@ def request_after(
     if request.calendar is not None:
         pickup = pickup_by_attempt(history.ordered(), request.calendar)
         request = replace(request, pickup_by_attempt=pickup)
+    if request.attempts > 1 and (dead := is_dead(history, known)).any():
+        request = replace(request, is_dead=dead)
     return replace(request, contexts=contexts, spellings=users)
 
 

@@ -8,13 +8,14 @@ often that attempt was reached in the log's recent weeks, and is 1 if the log ha
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 from tqdm import tqdm
 
 from bayes_collab.data.ordered import WEEK, OrderedCalls, is_answer
 from bayes_collab.planning.calendar import MAX_ATTEMPTS, Calendar
 from bayes_collab.planning.capacity import assign
 from bayes_collab.planning.draft import Draft
+from bayes_collab.planning.room import Room
 from bayes_collab.planning.scores import Scorer, each_block, played, slices
 
 _WEEKS, _SAMPLED_USERS = 4, 20_000
@@ -50,7 +51,7 @@ def dialled_after(pickup: Float[np.ndarray, " attempts"] | None) -> np.ndarray:
 
 def fill_by_rule(
     draft: Draft,
-    allowed: Bool[np.ndarray, "users arms"],
+    room: Room,
     scorer: Scorer,
     pickup: Float[np.ndarray, " attempts"] | None,
     rng: np.random.Generator,
@@ -59,11 +60,11 @@ def fill_by_rule(
     """`pickup` is from `pickup_by_attempt`."""
     pickup = np.full(MAX_ATTEMPTS, np.nan) if pickup is None else pickup
     calendar, days = draft.calendar, draft.calendar.attempt_days
-    rule = _Rule(draft, allowed, scorer, dialled_after(pickup), rng)
+    rule = _Rule(draft, room, scorer, dialled_after(pickup), rng)
     rule.place_first_calls()
     for column in np.argsort(np.arange(len(days)) - np.searchsorted(days, days), kind="stable"):
         rule.place(column)
-        bar.update(len(allowed) / len(days))
+        bar.update(len(room.allowed) / len(days))
     for day in range(len(calendar.dates)):
         order = calendar.clock_order(draft.arm[:, calendar.columns(day)])
         for field in (draft.arm, draft.expected, draft.propensity):
@@ -78,19 +79,19 @@ class _Rule:
     def __init__(
         self,
         draft: Draft,
-        allowed: np.ndarray,
+        room: Room,
         scorer: Scorer,
         dialled: np.ndarray,
         rng: np.random.Generator,
     ) -> None:
-        self._draft, self._allowed, self._scorer, self._rng = draft, allowed, scorer, rng
-        self._calendar, self._dialled = draft.calendar, dialled
-        self._failed = np.zeros(allowed.shape, np.int8)
+        self._draft, self._allowed, self._scorer, self._rng = draft, room.allowed, scorer, rng
+        self._calendar, self._dialled, self._room = draft.calendar, dialled, room
+        self._failed = np.zeros(room.allowed.shape, np.int8)
 
     def place_first_calls(self) -> None:
         """One call each, on the first day that has a slot and a line for it."""
         calendar, (users, arms) = self._calendar, self._allowed.shape
-        is_open = self._allowed[:, None] & calendar.is_open
+        is_open = self._allowed[:, None] & calendar.is_open & (self._room.most > 0)[..., None]
         day = is_open.any(axis=2).argmax(axis=1)
         arm, expected, propensity = self._drawn(np.arange(users), is_open[np.arange(users), day])
         limits = np.tile(np.minimum(calendar.lines, users), len(calendar.dates)).astype(np.int64)
@@ -108,7 +109,8 @@ class _Rule:
         calendar, draft = self._calendar, self._draft
         day = calendar.attempt_days[column]
         today = draft.arm[:, calendar.columns(day)]
-        rows = self._rng.permutation(np.flatnonzero(draft.arm[:, column] < 0))
+        has_room = ((today >= 0).sum(axis=1) < self._room.most[:, day]) & ~self._room.is_dead
+        rows = self._rng.permutation(np.flatnonzero((draft.arm[:, column] < 0) & has_room))
         planned = self._failed.sum(axis=1)
         room = calendar.budget - np.append(0, self._dialled.cumsum())[planned].sum()
         rows = rows[self._dialled[planned[rows]].cumsum() <= room + 1e-9]

@@ -30,9 +30,18 @@ _LISTED_USERS, _LISTED_QUANTITIES, _LISTED_ROUNDS = 100, 6, 12
 _DRAWS = 1000
 
 
+class Headline(NamedTuple):
+    value: str
+    label: str
+    against: list[str]
+
+
 class WeeklyFigures(NamedTuple):
     """What the weekly job adds. The sentences are those of its summary."""
 
+    figures: Sequence[Headline]  # of last week
+    alerts: Sequence[str]
+    actions: Sequence[str]
     last_week: Sequence[str]
     forecast: Sequence[str]
     gain: Gain | None

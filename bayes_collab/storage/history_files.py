@@ -21,6 +21,7 @@ from bayes_collab.history.do_not_call import DoNotCall
 from bayes_collab.history.old_ledger import OldFile, OldLedger
 from bayes_collab.history.ordering import Ordering
 from bayes_collab.history.segments import Contents, Segment, Source
+from bayes_collab.history.view import Outage
 from bayes_collab.progress import stage
 from bayes_collab.storage.folder import Files, Record, as_npz, from_npz
 
@@ -40,10 +41,11 @@ def packed(history: CallHistory) -> tuple[Record, Files]:
             for segment in history.segments
         ],
         "rules": asdict(history.rules),
-        "slots": slots and {"edges": slots.edges.tolist(), "split_weekend": slots.split_weekend},
+        "slots": slots and asdict(slots) | {"edges": slots.edges.tolist()},
         "do_not_call_salt": history.do_not_call.salt.hex(),
         "old_ledger": ledger
         and {"salt": ledger.salt.hex(), "files": ledger.files, "last_day": ledger.last_day},
+        "outages": [vars(each) | {"calls": None} for each in history.outages],
         **{name: getattr(history, name) for name in _PLAIN},
     }
     files = {f"calls-{each.source.number}.parquet": each.parquet for each in history.segments}
@@ -51,6 +53,7 @@ def packed(history: CallHistory) -> tuple[Record, Files]:
     if history.balance is not history.counts:
         files |= _packed_counts("balance", history.balance)
     files["do-not-call.npz"] = as_npz({"hashes": history.do_not_call.hashes})
+    files |= {f"outage-{n}.i8": pa.py_buffer(x.calls) for n, x in enumerate(history.outages)}
     if ordering := history.ordering:
         record["ordered_segments"] = ordering.segments
         files |= packed_order(ordering.calls)
@@ -74,7 +77,7 @@ def unpacked(record: Record, files: Files) -> CallHistory:
         for export in record["exports"]
     )
     if slots := record["slots"]:
-        history.slots = Slots(np.array(slots["edges"]), slots["split_weekend"])
+        history.slots = Slots(**slots | {"edges": np.array(slots["edges"])})
     history.do_not_call = DoNotCall(
         bytes.fromhex(record["do_not_call_salt"]), from_npz(files["do-not-call.npz"])["hashes"]
     )
@@ -87,6 +90,10 @@ def unpacked(record: Record, files: Files) -> CallHistory:
         )
     if "ordered_segments" in record:  # or else the order is found again from the calls
         history.ordering = Ordering(unpacked_order(files), record["ordered_segments"])
+    history.outages = tuple(
+        Outage(**each | {"calls": np.frombuffer(files[f"outage-{n}.i8"], np.int64)})
+        for n, each in enumerate(record.get("outages", []))
+    )
     for name in _PLAIN:
         setattr(history, name, record[name])
     return history

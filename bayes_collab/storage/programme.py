@@ -1,5 +1,6 @@
 """What the weekly job keeps beside a policy: its rounds, plans and rosters."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -90,12 +91,12 @@ class Programme:
         """The plan of a round, counted from 1."""
         return self.table(f"plan-{number}")
 
-    def planned_calls(self, number: int) -> pd.DataFrame | None:
-        """Its `attempt`, and any `arm`, `date` and `group` as categories, which is far smaller."""
+    def planned_calls(self, number: int, more: Sequence[str] = ()) -> pd.DataFrame | None:
+        """Its `attempt`, any `arm`, `date` and `group`, and `more`. Text is kept as categories."""
         if (content := self.tables.get(f"plan-{number}.parquet")) is None:
             return None
-        with opened(content, coded := ["arm", "date", "group"]) as file:
-            held = [name for name in ("attempt", *coded) if name in file.schema_arrow.names]
+        with opened(content, [*(coded := ["arm", "date", "group"]), "time", "source"]) as file:
+            held = [name for name in ("attempt", *coded, *more) if name in file.schema_arrow.names]
             return file.read(held).to_pandas()
 
     def planned_users(self, number: int) -> pd.Index:

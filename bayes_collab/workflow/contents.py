@@ -1,5 +1,6 @@
-"""Listing what a state holds, and taking an export back out of it."""
+"""Listing what a state holds, and taking an export or an outage back out of it."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +31,10 @@ def contents(state: State) -> Record:
         "arms": policy.arms,
         "retired_arms": [arm for arm in policy.counts.arms.tolist() if arm not in policy.arms],
         "exports": exports,
+        "outages": [
+            {"number": number, **vars(each), "calls": len(each.calls)}
+            for number, each in enumerate(history.outages, 1)
+        ],
         "reading": state.programme.reading,
         "settings": {name: _brief(value) for name, value in settings.items()},
     }
@@ -39,15 +44,33 @@ def drop_export(path: Path, export: str) -> tuple[State, Segment]:
     """Take an export, given by its file's name or its number, out of the state in this folder."""
     with folder.locked(path):
         state = read_state(path)
-        history, policy, programme = state
-        segment = _named(export, history.segments, path)
-        history.drop(segment.source.number)
-        policy.observe(history)
-        programme.files = {}
-        programme.drop_chains()
-        programme.latest["is_outdated"] = True  # so the next run makes the round again
-        write_state(path, state)
+        segment = _named(export, state.history.segments, path)
+        state.history.drop(segment.source.number)
+        for record in (each["due"] for each in state.programme.rounds if "due" in each):
+            record["results"] = []  # so that `due` reads that file if it is given again
+        _save_changed(path, state)
     return state, segment
+
+
+def dismiss_outage(path: Path, number: int) -> State:
+    """Count the calls of this outage after all."""
+    with folder.locked(path):
+        outages = list((state := read_state(path)).history.outages)
+        if not 1 <= number <= len(outages):
+            raise InputError(f"{path} holds {len(outages)} outage(s), and none is number {number}")
+        outages[number - 1] = replace(outages[number - 1], is_dismissed=True)
+        state.history.leave_out(outages)
+        _save_changed(path, state)
+    return state
+
+
+def _save_changed(path: Path, state: State) -> None:
+    history, policy, programme = state
+    policy.observe(history)
+    programme.files = {}
+    programme.drop_chains()
+    programme.latest["is_outdated"] = True  # so the next run makes the round again
+    write_state(path, state)
 
 
 def _named(export: str, segments: tuple[Segment, ...], path: Path) -> Segment:

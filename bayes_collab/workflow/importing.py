@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass
+from functools import partial
 from itertools import zip_longest
 
 import numpy as np
@@ -25,7 +26,9 @@ from bayes_collab.storage.folder import Record
 from bayes_collab.storage.programme import Programme
 from bayes_collab.storage.state import State
 from bayes_collab.workflow.forgetting import Departures, forget_leavers
+from bayes_collab.workflow.handed import by_person
 from bayes_collab.workflow.job import Job, typed_ids
+from bayes_collab.workflow.outcomes import is_finished
 from bayes_collab.workflow.rosters import is_same_table, roster_covariates
 
 # These describe particular files, and would do harm to next week's.
@@ -67,7 +70,8 @@ def import_exports(job: Job, saved: State | None) -> Imported:
     held, returning = copy(history), typed_ids(job.readmit)
     old_slots = _read_anew(history, options, job.reading)
     history.readmit(returning)
-    summary, is_new = _add_exports(job, options, history, has_arms=bool(saved))
+    summary, is_new = _add_exports(job, options, history, programme, has_arms=bool(saved))
+    is_new = is_new or _follows_due(job, held, programme)
     history.covariates = roster_covariates(job, history, options.user)
     tables = zip_longest(held.counts.tables, history.counts.tables)
     has_other_counts = not all(np.array_equal(*both) for both in tables)
@@ -99,8 +103,21 @@ def require_text_ids(history: CallHistory) -> None:
         )
 
 
+def _follows_due(job: Job, history: CallHistory, programme: Programme) -> bool:
+    """Whether the results that `due` has taken make this run a new week's, as an export would."""
+    if not any("due" in each for each in programme.rounds[-2:]):
+        return False
+    later = (x for x in history.segments if x.source.number > programme.latest["exports"])
+    if not any(segment.contents.new for segment in later):
+        return False
+    is_over = is_finished(programme.latest, history.last_day)
+    if job.is_amendment:
+        return is_over and bool(job.logs)
+    return is_over or bool(job.logs)
+
+
 def _add_exports(
-    job: Job, options: ReadOptions, history: CallHistory, *, has_arms: bool
+    job: Job, options: ReadOptions, history: CallHistory, programme: Programme, *, has_arms: bool
 ) -> tuple[Summary | None, bool]:
     """Returns what was read, and whether any call was new."""
     known_arms = None
@@ -121,7 +138,8 @@ def _add_exports(
             if export.slots is not None and history.slots is None:
                 history.slots = export.slots
             before = copy(history)
-            results.append(add_export(history, export, no_overlap=job.no_overlap))
+            renamed = partial(by_person, history, programme)
+            results.append(add_export(history, export, no_overlap=job.no_overlap, renamed=renamed))
             _require_known_arms(export, history.counts.arms, known_arms)
             for segment in history.segments[len(before.segments) :]:
                 _require_usual(export, segment, before, job.accept_unusual)
@@ -146,7 +164,7 @@ def _read_anew(
         history.settle_dates(options.date_order)
     if options.last_days is None:
         history.window(None)
-    if not given.keys() & {"slot_edges", "split_weekend"}:
+    if not given.keys() & {"slot_edges", "split_weekend", "weekend"}:
         return []
     labels = options.slots.labels
     if history.slots is not None:

@@ -86,6 +86,11 @@ class Job:
             if self.state is None:
                 raise InputError("--control needs --state, which remembers who is in which group")
 
+    @property
+    def is_amendment(self) -> bool:
+        """Whether it names people to forget or to readmit."""
+        return bool(self.forget or self.forget_list or self.readmit)
+
 
 def typed_ids(users: Sequence[str]) -> pd.Index:
     return as_ids([user.strip() for user in users], "user").unique()

@@ -5,12 +5,16 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Bool
 
 from bayes_collab.data.ids import TEXT, Id, as_ids, located
-from bayes_collab.data.people import dial_form, match_people
+from bayes_collab.data.people import IdRules, dial_form, match_people
 from bayes_collab.errors import InputError, notify
+from bayes_collab.history.users import find
 from bayes_collab.io.roster import read_allowed, read_capacity, read_roster, read_roster_columns
+from bayes_collab.io.roster_details import DATES, PHONE, read_details, sharers
 from bayes_collab.io.small_table import role_columns
+from bayes_collab.planning.calendar import Calendar
 from bayes_collab.planning.request import Request, notify_of_unknown
 from bayes_collab.policies.savable import SavablePolicy
 from bayes_collab.storage.folder import Record
@@ -37,6 +41,7 @@ class Limits:
     user_header: str = "user"
     absent_weeks: int = _ABSENT_WEEKS
     roster_date: str | None = None  # when it was last given
+    details: pd.DataFrame | None = None  # of `read_details`, in the roster's rows
 
     @classmethod
     def kept_by(cls, programme: Programme) -> "Limits":
@@ -48,11 +53,15 @@ class Limits:
             allowed = allowed.set_index("user").rename(columns=lambda arm: arm.removeprefix(_ARM))
         users = None if roster is None else as_ids(roster["user"], "user")
         plain = {name: value for name, value in programme.latest.items() if name in _PLAIN}
-        return cls(roster=users, allowed=allowed, carried=programme.carried(), **plain)
+        details = None if roster is None else _tidied(roster.drop(columns="user"))
+        carried = programme.carried()
+        return cls(roster=users, allowed=allowed, carried=carried, details=details, **plain)
 
     def keep_in(self, programme: Programme) -> Record:
         """Keep the tables, and return the rest for the round's record."""
         roster = None if self.roster is None else pd.DataFrame({"user": self.roster})
+        if roster is not None and self.details is not None:
+            roster = roster.join(self.details)
         allowed = self.allowed
         if allowed is not None:
             allowed = allowed.add_prefix(_ARM).rename_axis("user").reset_index()
@@ -61,6 +70,13 @@ class Limits:
         programme.set_table("carried", None if self.carried is None else self.carried.reset_index())
         carried = [] if self.carried is None else list(self.carried)
         return {name: getattr(self, name) for name in _PLAIN} | {"carried": carried}
+
+    def details_of(self, users: pd.Index, rules: IdRules) -> pd.DataFrame:
+        """With all three columns, and a row for each of these users."""
+        found = pd.DataFrame(index=range(len(users)))
+        if self.details is not None and self.roster is not None:
+            found = self.details.reindex(find(users, self.roster, rules)).reset_index(drop=True)
+        return found.reindex(columns=[*DATES, PHONE]).fillna({PHONE: -1}).astype({PHONE: int})
 
     @property
     def names(self) -> list[str]:
@@ -90,7 +106,30 @@ class Limits:
             all(getattr(self, name) == getattr(other, name) for name in names)
             and is_same_table(self.roster, other.roster)
             and is_same_table(self.allowed, other.allowed)
+            and is_same_table(self.details, other.details)
         )
+
+
+def _tidied(details: pd.DataFrame) -> pd.DataFrame | None:
+    """Equal for equal rosters, whoever else was once on them. None if it says nothing."""
+    details = details.reset_index(drop=True)
+    if PHONE in details:
+        details[PHONE] = sharers(details[PHONE].to_numpy())
+    details = details[[name for name, column in details.items() if (column >= 0).any()]]
+    return details if len(details.columns) else None
+
+
+def enrolled_on(details: pd.DataFrame, dates: np.ndarray) -> Bool[np.ndarray, "people days"]:
+    """For rows of `details_of`. Both of a person's dates are days on which they may be called."""
+    days, (first, last) = dates.astype(int), (details[[name]].to_numpy() for name in DATES)
+    return ~((days < first) | (days > last))
+
+
+def calendar_of(record: Record, arms: pd.Index) -> Calendar:
+    """That of a round which was planned on one."""
+    options = {"schedule": [1] * record["attempts"], **record["calendar"]}
+    options["start"] = np.datetime64(record.get("earliest", record["start"]))
+    return Calendar.of(arms, ~arms.isin(record["arms"]), timezone=record.get("timezone"), **options)
 
 
 def _flags_of(keywords: Iterable[str]) -> list[str]:
@@ -103,11 +142,15 @@ def limits_for(job: Job, observed: Observed, earlier: Limits) -> Limits:
     policy, programme = observed.state.policy, observed.state.programme
     history, kept = policy.history, Limits() if job.no_limits else earlier
     _require_known_limits(job, observed)
-    roster, allowed, carried = kept.roster, kept.allowed, kept.carried
+    roster, allowed, carried, details = kept.roster, kept.allowed, kept.carried, kept.details
     reading: Record = {"user": programme.reading.get("user"), "rules": history.rules}
     if job.roster:
         roster = read_roster(job.roster, **reading)
-        roster = roster[~history.is_barred(roster)]
+        table, stays = (
+            read_details(job.roster, **reading, date_order=history.date_order),
+            ~history.is_barred(roster),
+        )
+        roster, details = roster[stays], _tidied(table[stays]) if len(table) else None
         if names := job.carry or ([] if carried is None else list(carried)):
             carried = read_roster_columns(job.roster, names, **reading)
             carried = carried[~history.is_barred(carried.index)]
@@ -142,7 +185,9 @@ def limits_for(job: Job, observed: Observed, earlier: Limits) -> Limits:
     header = job.user_header or kept.user_header
     weeks = kept.absent_weeks if job.absent_weeks is None else job.absent_weeks
     dated = str(timing.now.date()) if job.roster else kept.roster_date
-    limits = Limits(attempts, roster, allowed, capacity, calendar, carried, header, weeks, dated)
+    limits = Limits(
+        attempts, roster, allowed, capacity, calendar, carried, header, weeks, dated, details
+    )
     if timing.is_running and not limits.equals(earlier):
         notify(
             "the running plan keeps its roster and limits, though this run gave others. To plan "
@@ -164,11 +209,17 @@ def _require_known_limits(job: Job, observed: Observed) -> None:
 
 
 def request_for(
-    job: Job, policy: SavablePolicy, limits: Limits, is_absent: np.ndarray, clock: Record
+    job: Job,
+    policy: SavablePolicy,
+    limits: Limits,
+    is_absent: np.ndarray,
+    clock: Record,
+    days: np.ndarray | None,
 ) -> Request:
     """For those on the roster or, without one, for the history's users who are not absent.
 
-    `clock` has any further keywords for the calendar.
+    `clock` has any further keywords for the calendar. People must be enrolled on one of its days,
+    or on one of `days` if those are given.
     """
     known, rules = policy.counts.users, policy.history.rules
     users = asked = known[~is_absent] if is_absent.any() else known
@@ -194,7 +245,21 @@ def request_for(
         is_first = ~users.duplicated()
         users, asked = users[is_first], asked[is_first]
     options = {"allowed": allowed, "capacity": limits.capacity or None, **limits.calendar}
+    is_enrolled = None
     try:
+        if limits.details is not None and not limits.details.columns.intersection(DATES).empty:
+            details = limits.details_of(asked, rules)
+            on_days = (
+                _callable_days(policy, limits, clock, details, allowed, users)
+                if days is None
+                else None
+            )
+            stays = (enrolled_on(details, np.asarray(days)) if on_days is None else on_days).any(
+                axis=1
+            )
+            users, asked = users[stays], asked[stays]
+            is_enrolled = None if on_days is None else on_days[stays]
+            options["allowed"] = None if allowed is None else allowed[allowed.index.isin(users)]
         request = policy.request(users, attempts=limits.attempts, **options | clock)
     except InputError as error:
         if kept := ", ".join(limits.kept_flags(job)):
@@ -202,7 +267,26 @@ def request_for(
                 f"{error}. The last plan's {kept} still hold, until given again or --no-limits"
             ) from None
         raise
-    return replace(request, spellings=asked)  # the dialler gets each number as the roster gives it
+    # The dialler gets each number as the roster gives it.
+    return replace(request, spellings=asked, is_enrolled=is_enrolled)
+
+
+def _callable_days(
+    policy: SavablePolicy,
+    limits: Limits,
+    clock: Record,
+    details: pd.DataFrame,
+    allowed: pd.DataFrame | None,
+    users: pd.Index,
+) -> Bool[np.ndarray, "people days"]:
+    """Someone whose slots all fall outside their dates waits for another week."""
+    calendar = policy.request([], attempts=limits.attempts, **limits.calendar | clock).calendar
+    assert calendar is not None
+    is_enrolled, has_slot = enrolled_on(details, calendar.dates), calendar.is_open.any(axis=1)
+    if allowed is not None:
+        flags = allowed.reindex(index=users, columns=policy.counts.arms, fill_value=True)
+        has_slot = flags.to_numpy(bool) @ calendar.is_open.T
+    return is_enrolled & (has_slot | is_enrolled.all(axis=1, keepdims=True))
 
 
 def for_dialler(plan: pd.DataFrame, limits: Limits) -> pd.DataFrame:

@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass
 
+from bayes_collab.errors import notify
+from bayes_collab.history.outages import new_outages
+from bayes_collab.history.view import Outage
 from bayes_collab.policies.registry import POLICIES
 from bayes_collab.storage.programme import Programme
 from bayes_collab.storage.state import State
 from bayes_collab.workflow.importing import Imported
 from bayes_collab.workflow.job import Job
+from bayes_collab.workflow.rosters import roster_columns
 from bayes_collab.workflow.timing import Timing, timing_for
 
 
@@ -18,6 +22,7 @@ class Observed:
     is_same_round: bool  # nothing is new since the latest plan, so this one takes its place
     is_unchanged: bool  # nor has any count or setting, though people may have been forgotten
     timing: Timing
+    outages: list[Outage]  # those found by this run
 
 
 def observe(job: Job, saved: State | None, imported: Imported) -> Observed:
@@ -27,17 +32,21 @@ def observe(job: Job, saved: State | None, imported: Imported) -> Observed:
     programme = saved.programme if saved else Programme()
     before, latest = (policy.settings(), policy.arms), programme.latest
     timing = timing_for(job, latest, imported)
+    programme.reading = imported.remembered
+    outages = (
+        [] if timing.is_running else _screened(job, State(history, policy, programme), imported)
+    )
     policy.observe(history)
     policy.reconfigure(**job.settings)
     job.arms.apply(policy)
     policy.retire_arms([arm for arm in imported.old_slots if arm not in job.arms.offered])
-    programme.reading = imported.remembered
 
     is_same_round = programme.checkpoint is not None and not imported.has_new_calls
     if timing.start and latest.get("start"):  # that plan may have been dialled, and its export late
         is_same_round &= str(timing.start) <= latest["start"]
     is_changed = (
         imported.has_other_counts
+        or bool(outages)
         or (imported.has_other_covariates and not timing.is_running)
         or before != (policy.settings(), policy.arms)
         or job.seed not in (None, programme.seed)
@@ -51,4 +60,19 @@ def observe(job: Job, saved: State | None, imported: Imported) -> Observed:
         programme.drop_chains()
     state = State(history, policy, programme)
     is_unchanged = is_same_round and not is_changed
-    return Observed(imported, state, not saved, is_same_round, is_unchanged, timing)
+    return Observed(imported, state, not saved, is_same_round, is_unchanged, timing, outages)
+
+
+def _screened(job: Job, state: State, imported: Imported) -> list[Outage]:
+    """Take any new outages out of the calls that count."""
+    history = state.history
+    if not (imported.has_new_calls or job.by) or history.last_day is None:
+        return []
+    found = list(
+        new_outages(history, roster_columns(state, job.roster, job.by, history.counts.users))
+    )
+    for number, outage in enumerate(found, len(history.outages) + 1):
+        undo = f" If they really went that way, run `state --dismiss-outage {number}`"
+        notify(f"there was {outage}. Those calls are not learnt from.{undo * bool(job.state)}")
+    history.leave_out([*history.outages, *found])
+    return found

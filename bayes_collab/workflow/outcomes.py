@@ -12,6 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from bayes_collab.data.arrays import values
+from bayes_collab.data.ordered import DAY
 from bayes_collab.evaluation.pilots.panel import Panel
 from bayes_collab.history import CallHistory
 from bayes_collab.history.segments import export_numbers
@@ -35,6 +36,7 @@ class Calls(NamedTuple):
     reward: Integers
     engaged: NDArray[np.floating]  # NaN if the export did not say
     weight: Integers
+    in_outage: NDArray[np.bool_]
 
     def where(self, kept: NDArray[np.bool_]) -> "Calls":
         return self if kept.all() else Calls._make(field[kept] for field in self)
@@ -55,13 +57,11 @@ def entries(history: CallHistory, after_export: int) -> Iterator[Calls]:
     view, columns = history.view, [*PLACING, "user", "call", "reward", "engaged", "weight"]
     for segment in history.segments:
         for batch in segment.batches(columns) if segment.source.number > after_export else ():
-            yield Calls(
-                values(batch["user"]),
-                view.arm_positions(batch),
-                _sure_days(history, batch),
-                export_numbers(history.segments, values(batch["call"])),
-                *(values(batch[name]) for name in ("reward", "engaged", "weight")),
-            ).where(values(batch["weight"]) != 0)
+            reward, engaged, weight = (values(batch[name]) for name in columns[-3:])
+            export = export_numbers(history.segments, values(batch["call"]))
+            placed = values(batch["user"]), view.arm_positions(batch), _sure_days(history, batch)
+            calls = Calls(*placed, export, reward, engaged, weight, view.in_outage(batch))
+            yield calls.where(weight != 0)
 
 
 def totals(
@@ -159,14 +159,23 @@ def in_weeks(history: CallHistory, rounds: Sequence[Record]) -> list[list[int]]:
 
 
 def is_finished(round_: Record, newest: int | None) -> bool:
-    """Whether the `last_day` of the calls has reached the plan's, if both have one."""
-    return not round_.get("end") or newest is None or newest >= day_number(round_["end"])
+    """Whether the `last_day` of the calls, or `due`, has reached the plan's, if it has one."""
+    if not round_.get("end") or newest is None:
+        return True
+    runs = round_.get("due", {}).get("runs", [])  # a budget may be spent before the last day
+    return max(newest, max(runs, default=0) // DAY) >= day_number(round_["end"])
 
 
-def weekly_panel(history: CallHistory, rounds: Sequence[Record], weeks: int = 40) -> Panel:
+def weekly_panel(
+    history: CallHistory,
+    rounds: Sequence[Record],
+    weeks: int = 40,
+    enrolled: NDArray[np.floating] | None = None,
+) -> Panel:
     """The latest finished weeks. Without dates, each export is taken to be a week.
 
-    Weeks begin on the weekday of the latest plan on the calendar, or else on Monday.
+    Weeks begin on the weekday of the latest plan on the calendar, or else on Monday. A miss does
+    not count in an outage, or outside a user's first and last day of being `enrolled`.
     """
     newest = history.last_day
     if (
@@ -183,7 +192,15 @@ def weekly_panel(history: CallHistory, rounds: Sequence[Record], weeks: int = 40
     def week_of(calls: Calls) -> Integers:
         week, day = np.divmod(np.nan_to_num(calls.day - first, nan=-1).astype(int), 7)
         by_weekday[:] += np.bincount(day[week == weeks - 2], minlength=7)
-        return np.where(calls.day <= newest, week, -1)  # a later date is a stray one
+        is_excused = calls.in_outage
+        if enrolled is not None:
+            is_excused = (
+                is_excused
+                | (calls.day < enrolled[calls.user, 0])
+                | (calls.day > enrolled[calls.user, 1])
+            )
+        is_stray = ~(calls.day <= newest)
+        return np.where(is_stray | (is_excused & (calls.reward == 0)), -1, week)
 
     spans = ((each.source.number, each.contents.span()) for each in history.segments)
     earliest = min(number for number, span in spans if span and span[1] >= first)

@@ -1,4 +1,4 @@
-"""What an analyst asks of a saved state: did it help, how large a pilot, and who may drop out."""
+"""What an analyst asks of a saved state: did it help, and how large should a pilot be?"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayes_collab.data.ids import located
 from bayes_collab.errors import InputError, notify
-from bayes_collab.evaluation.pilots.dropout import DropOutRule, dropout_risk
+from bayes_collab.evaluation.pilots.dropout import DropOutRule
 from bayes_collab.evaluation.pilots.impact import Impact, measure_impact
 from bayes_collab.history import CallHistory
 from bayes_collab.history.users import find
@@ -18,6 +18,7 @@ from bayes_collab.storage import pilot_columns
 from bayes_collab.storage.folder import Folder, Record
 from bayes_collab.storage.state import State, read_state
 from bayes_collab.workflow import outcomes
+from bayes_collab.workflow.handed import handed
 from bayes_collab.workflow.importing import import_exports
 from bayes_collab.workflow.job import Job
 from bayes_collab.workflow.pilot import Pilot
@@ -80,20 +81,6 @@ def history_of(logs: Sequence[str], reading: Record) -> CallHistory:
     return import_exports(job, None).history
 
 
-def at_risk(state: State, rule: DropOutRule, weeks: int) -> pd.DataFrame:
-    """`dropout_risk` of the people in the latest plan, most at risk first."""
-    history, programme = state.history, state.programme
-    panel = outcomes.weekly_panel(history, programme.rounds)
-    if not len(panel.calls):
-        raise InputError("the state holds no week of calls yet. Give `plan` an export first")
-    risk = dropout_risk(panel, rule, weeks)
-    if programme.rounds:  # as the plan spells them, since they are to be phoned
-        planned = programme.planned_users(len(programme.rounds))
-        rows = find(planned, panel.users, history.rules)
-        risk = risk.iloc[rows[rows >= 0]].set_axis(planned[rows >= 0])
-    return risk.rename_axis("user").sort_values("chance", ascending=False, kind="stable")
-
-
 def _weeks(state: State, pilot: Pilot) -> Iterator[tuple[int, pd.DataFrame]]:
     """The pilot's finished weeks, for `measure_impact`. One with no export is skipped."""
     history, rounds, first = state.history, state.programme.rounds, pilot.first_round
@@ -116,15 +103,17 @@ def _weeks(state: State, pilot: Pilot) -> Iterator[tuple[int, pd.DataFrame]]:
     spilled = np.zeros(len(users), np.int32)
     for number, positions in enumerate(weeks):
         calls, answers, engaged, others = (np.append(table[number], 0)[rows] for table in found[:4])
-        due, planned = np.zeros((2, len(users)), np.int32)
+        due, planned, members = np.zeros((3, len(users)), np.int32)
         for position in positions:
-            own, standing, end = _attempts(state, position, users, position != positions[-1])
+            is_in, own, standing, end = _attempts(state, position, users, position != positions[-1])
             due, planned = due + standing, planned + own
+            members |= is_in
         # An attempt that a later plan overtook may or may not have been dialled.
         due, spilled = np.clip(calls, due, planned + spilled), planned - due
-        called, people = (np.bincount(is_control, each > 0, 2) for each in (calls, planned))
-        if (called > _BEGUN_SHARE * people).any() and outcomes.is_finished({"end": end}, newest):
-            columns = {"planned": planned > 0, "due": due, "calls": calls, "delivered": answers > 0}
+        called, people = (np.bincount(is_control, each > 0, 2) for each in (calls, members))
+        last = rounds[positions[-1]] | {"end": end}
+        if (called > _BEGUN_SHARE * people).any() and outcomes.is_finished(last, newest):
+            columns = {"planned": members > 0, "due": due, "calls": calls, "delivered": answers > 0}
             if found.has_engagement[number]:
                 is_unknown = (answers > 0) & (engaged + others == 0)
                 columns["engaged"] = np.where(is_unknown, np.nan, engaged > 0)
@@ -133,8 +122,11 @@ def _weeks(state: State, pilot: Pilot) -> Iterator[tuple[int, pd.DataFrame]]:
 
 def _attempts(
     state: State, position: int, users: pd.Index, is_replaced: bool
-) -> tuple[np.ndarray, np.ndarray, str | None]:
-    """Each user's attempts in a plan, those before any later plan began, and their last date."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, str | None]:
+    """Who is in a plan, their attempts, those before any later plan began, and their last date.
+
+    Where `due` ran the round, the attempts are the calls that it handed over.
+    """
     programme, end = state.programme, state.programme.rounds[position].get("end")
     plan = programme.planned_calls(position + 1)
     assert plan is not None  # every round of a pilot has one
@@ -150,4 +142,8 @@ def _attempts(
         np.append(np.bincount(person, counted), 0).astype(np.int32)[rows]
         for counted in (None, stands)
     )
-    return own, standing, end
+    if (calls := handed(programme, [position])) is None:
+        return own > 0, own, standing, end
+    rows = find(pd.Index(calls["user"]), users, state.history.rules)
+    asked = np.bincount(rows + 1, minlength=len(users) + 1)[1:]
+    return own > 0, asked, asked, end

@@ -68,6 +68,7 @@ def try_report(job: Job, task: Task, round_: Round, last: Review | None) -> str 
 
 def _write_report(path: Path, task: Task, round_: Round, last: Review | None) -> None:
     from bayes_collab.reports.page import WeeklyFigures, write_report
+    from bayes_collab.workflow.first_screen import first_screen
 
     (history, policy, _), plan, record = task.state, round_.plan.rows, round_.record
     if policy.posterior is None:
@@ -76,7 +77,9 @@ def _write_report(path: Path, task: Task, round_: Round, last: Review | None) ->
     plan = plan.assign(user=history.known_as(pd.Index(plan["user"])))
     gain = Gain(**record["gain"]) if "gain" in record else None
     words = review_in_words(last), forecast_in_words(record)
-    week = WeeklyFigures(*words, gain, bool(task.pilot), _reach(task))
+    week = WeeklyFigures(
+        *first_screen(task, round_, last), *words, gain, bool(task.pilot), _reach(task)
+    )
     write_report(policy.posterior, path, plan=plan, history=policy.verdicts[:-1], week=week)
 
 

@@ -12,6 +12,7 @@ from bayes_collab.history.users import find
 from bayes_collab.storage.folder import Record
 from bayes_collab.storage.state import State
 from bayes_collab.workflow import outcomes
+from bayes_collab.workflow.handed import handed
 
 _LOOKED_BACK = 3  # rounds, as a programme that plans ahead has some still to be dialled
 
@@ -28,6 +29,8 @@ class Review(NamedTuple):
     calls: float  # per person
     as_written: float  # the share of the calls due, in both groups, that were made as planned
     unplanned: int  # other calls to the people in the plan
+    dialled: int  # in both groups
+    budget: float | None
 
 
 def review(state: State, before: int) -> Review | None:
@@ -54,7 +57,8 @@ def _reviewed(state: State, position: int, calls: outcomes.Calls) -> Review | No
         return None
     is_first = plan["attempt"].to_numpy() == 1
     person, people = is_first.cumsum(dtype=np.int32) - 1, plan[is_first]
-    rows = find(state.programme.planned_users(position + 1), known.users, history.rules)
+    users = state.programme.planned_users(position + 1)
+    rows = find(users, known.users, history.rules)
     places = np.full(len(known.users), -1)
     places[rows[rows >= 0]] = np.flatnonzero(rows >= 0)
     calls = calls.where(places[calls.user] >= 0)
@@ -63,6 +67,14 @@ def _reviewed(state: State, position: int, calls: outcomes.Calls) -> Review | No
         np.bincount(caller, calls.weight * counts, len(people))
         for counts in (1, calls.reward, calls.engaged == 1)
     )
+
+    # What the dialler was asked for is the plan, or else the calls that `due` handed over.
+    attempts = np.bincount(person)
+    due = np.where(answers > 0, np.minimum(attempts, dialled), attempts).sum()
+    if (asked := handed(state.programme, [position])) is not None:
+        person = find(pd.Index(asked["user"]), users, history.rules)
+        dates = asked["at"].to_numpy().astype("datetime64[m]").astype("datetime64[D]")
+        plan, due = asked.assign(date=dates)[person >= 0], len(person := person[person >= 0])
 
     # A call is as written if the plan has one for that person in its slot, and on any day it sets.
     codes, arms = pd.factorize(plan["arm"])
@@ -80,19 +92,19 @@ def _reviewed(state: State, position: int, calls: outcomes.Calls) -> Review | No
     made_cells, added = np.unique(made[calls.weight == 1], return_counts=True)
     added -= occurrences(np.sort(made[calls.weight == -1]), made_cells)
     matched = np.minimum(added, occurrences(cell, made_cells)).sum()
-    attempts = np.bincount(person)
-    due = np.where(answers > 0, np.minimum(attempts, dialled), attempts).sum()
 
-    counted = (people["group"] != CONTROL).to_numpy() if "group" in plan else slice(None)
+    counted = (people["group"] != CONTROL).to_numpy() if "group" in people else slice(None)
     successes = (answers if goal == "pickup" else engaged)[counted]
     return Review(
         round=position + 1,
         people=len(successes),
-        has_control="group" in plan,
+        has_control="group" in people,
         goal=goal,
         forecast=record.get("forecast"),
         delivered=float((successes > 0).sum() / max(1, len(successes))),
         calls=float(dialled[counted].sum() / max(1, len(successes))),
-        as_written=float(matched / due),
+        as_written=float(matched / max(1, due)),
         unplanned=int(dialled.sum() - matched),
+        dialled=int(dialled.sum()),
+        budget=record.get("calendar", {}).get("budget"),
     )

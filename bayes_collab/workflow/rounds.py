@@ -3,6 +3,7 @@
 import os
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,17 +12,19 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayes_collab.evaluation.pilots.control import both_groups, control_plan, groups_of
+from bayes_collab.io.roster_details import PHONE
 from bayes_collab.models.prospects import LooksAhead
 from bayes_collab.planning.gain import expected_gain
 from bayes_collab.planning.plan import Plan
 from bayes_collab.planning.request import Request
 from bayes_collab.planning.scores import Scorer
+from bayes_collab.planning.shared_phones import kept_apart
 from bayes_collab.policies.savable import SavablePolicy
 from bayes_collab.storage.folder import Record
 from bayes_collab.storage.state import State
 from bayes_collab.workflow import outcomes
 from bayes_collab.workflow.job import Job
-from bayes_collab.workflow.limits import Limits, limits_for, request_for
+from bayes_collab.workflow.limits import Limits, calendar_of, limits_for, request_for
 from bayes_collab.workflow.observing import Observed
 from bayes_collab.workflow.pilot import Pilot, control_share, pilot_for
 from bayes_collab.workflow.rosters import named_columns
@@ -60,6 +63,10 @@ class Task:
     def state(self) -> State:
         return self.observed.state
 
+    @property
+    def dead_numbers(self) -> int:
+        return 0 if self.treated.is_dead is None else int(self.treated.is_dead.sum())
+
 
 def task_for(job: Job, observed: Observed) -> Task:
     """Raises InputError if no plan can meet the limits, in either group."""
@@ -75,7 +82,12 @@ def task_for(job: Job, observed: Observed) -> Task:
         and limits.equals(earlier)
         and share == (latest.get("pilot") or {}).get("share", 0)
     )
-    request = treated = request_for(job, policy, limits, is_absent, _clock(observed, may_stand))
+    asking = partial(request_for, job, policy, limits, is_absent, _clock(observed, may_stand))
+    days = None if observed.timing.start else np.array([observed.timing.now], "datetime64[D]")
+    is_begun = may_stand and days is None and limits.details is not None
+    request = asking(calendar_of(latest, policy.counts.arms).dates if is_begun else days)
+    may_stand = may_stand and programme.planned_users(len(rounds)).equals(request.asked)
+    request = treated = asking(days) if is_begun and not may_stand else request
     columns = named_columns(job, state, request.users)
     is_control, pilot, control = np.zeros(len(request.users), bool), None, None
     if share:
@@ -86,7 +98,6 @@ def task_for(job: Job, observed: Observed) -> Task:
         may_stand
         and latest.get("pilot") == (pilot and pilot.record)
         and (not job.pool or latest.get("pool") == sorted(set(job.pool)))
-        and programme.planned_users(len(rounds)).equals(request.asked)
     )
     groups, absent = (treated, control, is_control, pilot), int(is_absent.sum())
     return Task(observed, position, limits, earlier, request, *groups, columns, absent, is_kept)
@@ -117,6 +128,10 @@ def round_for(task: Task, scorer: Scorer | None) -> Round:
         rng = np.random.default_rng([programme.seed or 0, task.position, _CONTROL_STREAM])
         control = control_plan(task.control, task.pilot.slots, history.counts, rng, task.request)
         plan = both_groups(treated, control, task.is_control)
+    forecasts = _forecasts(policy, task.treated, treated, plan)
+    if calendar and task.limits.details is not None and PHONE in task.limits.details:
+        phones = task.limits.details_of(task.request.asked, history.rules)[PHONE].to_numpy()
+        plan = kept_apart(plan, phones, calendar, task.request.arms)
     # On a calendar that follows dated calls, `expected` is of an answer, whatever the goal.
     pickup = task.request.pickup_by_attempt
     forecasts_answers = pickup is not None and np.isfinite(pickup).any()
@@ -126,15 +141,19 @@ def round_for(task: Task, scorer: Scorer | None) -> Round:
         "last_day": history.last_day,
         "start": calendar and task.limits.calendar["start"],
         "end": calendar and str(plan.rows["date"].max() if len(plan.rows) else calendar.dates[-1]),
+        "earliest": calendar and str(calendar.earliest),
+        "timezone": programme.reading.get("timezone"),
         "pilot": task.pilot and task.pilot.record,
         "goal": "pickup" if forecasts_answers else policy.settings().get("goal", "pickup"),
     }
-    return Round(plan, record | task.pooling | _forecasts(policy, task.treated, treated, plan))
+    return Round(plan, record | task.pooling | forecasts)
 
 
 def keep_round(job: Job, task: Task, round_: Round) -> None:
     programme = task.state.programme
     record = round_.record | task.limits.keep_in(programme)
+    if task.position < len(programme.rounds) and "due" in programme.latest:
+        record |= {name: programme.latest[name] for name in ("due", "exports")}  # its calls stand
     record["is_by_weekday"] = task.observed.timing.is_by_weekday
     # From the state's folder, so that the two can be moved together.
     with suppress(ValueError):  # Windows has no way from one drive to another

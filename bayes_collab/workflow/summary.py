@@ -39,6 +39,9 @@ def facts(week: Week) -> dict[str, object]:
         "roster_age_days": _roster_age(week),
         "planned_users": len(week.task.request.users),
         "absent": week.task.absent,
+        "not_enrolled": _not_enrolled(week),
+        "dead_numbers": week.task.dead_numbers,
+        "outages": list(map(str, week.task.observed.outages)),
         "control_users": week.task.is_control.sum(),
         "borrowed": week.task.pooling.get("borrowed"),
         "last_week": week.review and week.review._asdict(),
@@ -154,6 +157,13 @@ def _people(week: Week) -> list[str]:
             f"{task.limits.absent_weeks} week(s) or more. A --roster, or --absent-weeks 0, "
             "keeps them."
         )
+    if outside := _not_enrolled(week):
+        lines.append(f"Left out {outside:,} user(s) who have left, or are not yet enrolled.")
+    if task.dead_numbers:
+        lines.append(
+            f"{task.dead_numbers:,} number(s) have long been dead, and get one call each. "
+            "`bayes-collab at-risk` lists them for a visit."
+        )
     if task.pilot:
         shares, slots = task.pilot.design.shares, task.pilot.slots
         lines.append(
@@ -166,6 +176,13 @@ def _people(week: Week) -> list[str]:
                 "whom that has moved are left out of the comparison from now on."
             )
     return lines
+
+
+def _not_enrolled(week: Week) -> int:
+    limits = week.task.limits
+    if limits.roster is None or limits.details is None:
+        return 0
+    return len(limits.roster) - len(week.task.request.users)
 
 
 def _plan(week: Week) -> list[str]:

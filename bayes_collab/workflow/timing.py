@@ -4,7 +4,8 @@ from datetime import date, datetime, timedelta, timezone, tzinfo
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from bayes_collab.planning.calendar import DAY_NAMES
+from bayes_collab.data.slots import DAY_NAMES
+from bayes_collab.history import CallHistory
 from bayes_collab.storage.folder import Record
 from bayes_collab.workflow.importing import Imported
 from bayes_collab.workflow.job import Job
@@ -26,13 +27,13 @@ class Timing(NamedTuple):
 
 def timing_for(job: Job, latest: Record, imported: Imported) -> Timing:
     """`latest` is the record of the latest round, if there is one."""
-    now = local_now(_zone(imported))
+    now = local_now(zone_of(imported.options.timezone, imported.history))
     today, given = now.date(), job.calendar.get("start")
     weekday = DAY_NAMES.index(given) if given in DAY_NAMES else None
     kept = None if job.no_limits else latest.get("start") and date.fromisoformat(latest["start"])
     is_by_weekday = weekday is not None if given else bool(kept and latest.get("is_by_weekday"))
 
-    if kept and not imported.has_new_calls and (job.forget or job.forget_list or job.readmit):
+    if kept and not imported.has_new_calls and job.is_amendment:
         # An export that is given again after the plan's last day stands for one that is late.
         is_same_day = weekday == kept.weekday() and (not job.logs or str(today) <= latest["end"])
         if is_same_day or given in (None, str(kept)):
@@ -55,11 +56,11 @@ def local_now(zone: tzinfo | None) -> datetime:
     return datetime.now(zone).replace(tzinfo=None, second=0, microsecond=0)
 
 
-def _zone(imported: Imported) -> tzinfo | None:
+def zone_of(name: str | None, history: CallHistory) -> tzinfo | None:
     """That of `--timezone`, or else the offset that the latest export's times state."""
-    if imported.options.timezone:
-        return ZoneInfo(imported.options.timezone)
-    for segment in imported.history.segments[-1:]:
+    if name:
+        return ZoneInfo(name)
+    for segment in history.segments[-1:]:
         for batch in segment.batches(["utc_offset"]):
             if len(offsets := batch["utc_offset"].drop_null()):
                 return timezone(timedelta(seconds=offsets[-1].as_py()))

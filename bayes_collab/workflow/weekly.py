@@ -88,7 +88,9 @@ def run(job: Job, saved: State | None, machines: Machines, clock: Stopwatch) -> 
 def fit(job: Job, task: Task, machines: Machines) -> Scorer | None:
     """Fit and check, unless nothing needs it. A failed gate raises only under `on_fail="raise"`."""
     _, policy, programme = task.state
-    is_needed = not task.is_kept or bool(job.report)
+    # Forgetting someone deletes the posterior, from which `due` chooses a running week's retries.
+    is_lost = job.is_amendment and "due" in programme.latest and not programme.files
+    is_needed = not task.is_kept or bool(job.report) or is_lost
     if not machines.require_agreement(job, policy, task.treated, is_needed=is_needed):
         return None
     # A round that is made again starts where it first did.

@@ -42,7 +42,7 @@ def groups_of(
             parts[number] = replace(
                 part, pickup_by_attempt=np.where(np.isnan(own), np.asarray(pooled), own)
             )
-    return parts[0], parts[1]
+    return parts[0], replace(parts[1], is_dead=None)  # the usual practice goes on retrying
 
 
 def control_plan(

@@ -142,35 +142,39 @@ class World:
 
         `minutes` are the calls' times of day. Without them, calls are made early in their slots.
         """
-        rng, programme, rates = self._rng, self.programme, self.rates
         waiting, parts = np.ones(self.size, bool), []
         for day in range(7):
-            is_redrawn = rng.random(self.size) < 1 / programme.spell_days
-            self._is_off[is_redrawn] = (rng.random(self.size) < self._off_share)[is_redrawn]
-            busy, columns = self._busyness(), np.flatnonzero(day == ATTEMPT_DAYS)
+            self.begin_day()
+            columns = np.flatnonzero(day == ATTEMPT_DAYS)
             in_clock_order = columns[np.argsort(slots[:, columns], axis=1, kind="stable")]
             for turn, column in enumerate(in_clock_order.T):
                 chosen = slots[np.arange(self.size), column]
                 who = np.flatnonzero(waiting & (chosen >= 0))
-                slot, is_off = chosen[who], self._is_off[who]
-                luck = np.sqrt(1 - _BUSY_SHARE) * rng.normal(size=self.size)[who]
-                luck += np.sqrt(_BUSY_SHARE) * busy[who, slot]
-                answered = ~is_off & (ndtr(luck) < rates[who, slot])
-                reported = np.where(is_off, programme.off_reported, programme.on_reported)
-                unreachable = ~answered & (rng.random(self.size)[who] < reported)
+                answered, unreachable = self.ring(who, slot := chosen[who])
                 early = 480 + 120 * slot + 10 * turn
                 minute = 1440 * day + (early if minutes is None else minutes[who, column[who]])
                 parts.append([self._id[who], slot, minute, answered, unreachable])
                 waiting[who[answered]] = False
         log = self._log(*np.concatenate(parts, axis=1))
-        self._age()
+        self.end_week()
         return log
 
-    def _busyness(self) -> Float[np.ndarray, "people slots"]:
-        """A day's standard normal series."""
+    def begin_day(self) -> None:
+        """Some phones go on or off, and each person's busyness is a new standard normal series."""
+        is_redrawn = self._rng.random(self.size) < 1 / self.programme.spell_days
+        self._is_off[is_redrawn] = (self._rng.random(self.size) < self._off_share)[is_redrawn]
         shocks = self._rng.normal(size=self._profile.shape)
         shocks[:, 1:] *= np.sqrt(1 - _BUSY_CARRY**2)
-        return lfilter([1], [1, -_BUSY_CARRY], shocks)
+        self._busy = lfilter([1], [1, -_BUSY_CARRY], shocks)
+
+    def ring(self, who: np.ndarray, slot: np.ndarray | int) -> tuple[np.ndarray, np.ndarray]:
+        """Whether the people in these places answer, and whether they are logged as unreachable."""
+        rng, is_off = self._rng, self._is_off[who]
+        luck = np.sqrt(1 - _BUSY_SHARE) * rng.normal(size=self.size)[who]
+        luck += np.sqrt(_BUSY_SHARE) * self._busy[who, slot]
+        answered = ~is_off & (ndtr(luck) < self.rates[who, slot])
+        reported = np.where(is_off, self.programme.off_reported, self.programme.on_reported)
+        return answered, ~answered & (rng.random(self.size)[who] < reported)
 
     def _log(self, *columns: np.ndarray) -> pd.DataFrame:
         user, slot, minute, reward, unreachable = columns
@@ -179,7 +183,7 @@ class World:
         log["reward"] = reward
         return log.assign(unreachable=unreachable) if self.programme.statuses else log
 
-    def _age(self) -> None:
+    def end_week(self) -> None:
         self.week += 1
         if self.week == self.programme.shift_week:
             self._routines, self._profile = (

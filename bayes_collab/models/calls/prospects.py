@@ -74,11 +74,13 @@ class CallProspects:
         answered, if_missed = own.by_kind(arm, minute, ANSWER, UNREACHABLE)[1]
         return (own.shares * (1 - answered) * if_missed).sum(axis=0)
 
-    def after_miss(self, arm: PerCall, minute: PerCall) -> Self:
+    def after_miss(self, arm: PerCall, minute: PerCall, unreachable: Chances | None = None) -> Self:
         own, is_call = self.on_day_of(minute), arm >= 0
         assert own.day is not None
         sites = [site for site in (ANSWER, UNREACHABLE) if site in self.weights]
         before, (answered, *told) = own.by_kind(arm, minute, *sites)
+        if told and unreachable is not None:
+            told[0] = np.where(np.isnan(unreachable), told[0], unreachable).astype(F32)
         kinds = np.stack([1 - told[0], told[0]]) if told else np.ones((1, 1, 1, 1), F32)
         paths = kinds * (own.shares * (1 - answered)) + F32(1e-20)  # new kinds x old kinds
         is_single = own.record is not None and paths.shape[2] == 1
