@@ -24,6 +24,7 @@ from bayes_collab.history.view import Outage
 _DAYS = 42  # looked at, ending with the newest call's
 _OUT, _UP = 0.1, 0.8  # of the expected answers
 _FALSE_ALERTS = 0.002  # the CUSUM's bound on their chance in one search
+_SLIGHT = 3.0  # evidence, as a log likelihood ratio
 _MOST_OUTAGES, _MOST_LEVELS = 32, 2000
 _RUNS, _RECORDS = np.array([1, 2, 3, 5, 9, 17]), np.array([0.1, 0.2, 0.35, 0.5, 0.7])
 _BLOCK = 2**16  # users
@@ -65,8 +66,13 @@ class _Stretch:
             group, stop = np.unravel_index(rises.argmax(), rises.shape)
             if rises[group, stop] > best[0]:
                 best = rises[group, stop], int(group), series[totals[group, :stop].argmin() : stop]
-        is_called = expected[best[1]] > 0
+        is_called, is_by_slot = expected[best[1]] > 0, (np.diff(best[2]) > 1).any()
         cells = np.isin(places, best[2]) & is_called
+        for end, inner in ((0, 1), (-1, -2)):  # a stretch also takes in chance misses beside it
+            days = np.flatnonzero(cells.any(axis=1))
+            if len(days) > 1 and evidence[best[1], days[end]] @ cells[days[end]] < _SLIGHT:
+                is_whole = (cells == is_called)[days[end]].all()
+                cells[days[end]] &= abs(days[end] - days[inner]) == 1 and (is_whole or is_by_slot)
         whole_days = bool((cells == is_called)[cells.any(axis=1)].all())
         name, label = column.name, labels[best[1] - 1] if best[1] else None
         rest = level == best[1], cells, whole_days, expected[best[1]][cells].sum()
@@ -129,9 +135,24 @@ def _recent_calls(history: CallHistory, first: int) -> tuple[_Calls, Int[np.ndar
     return _Calls._make(map(np.concatenate, zip(*parts, strict=True))), places
 
 
+def _rates(calls: _Calls) -> Float[np.ndarray, " strata"]:
+    """None is below what a longer run and a worse record surely have.
+
+    In a first week, a run's length all but tells the day, and an outage would explain itself away.
+    """
+    shape = len(_RUNS) + 1, len(_RECORDS) + 1
+    answers, total = (
+        np.bincount(calls.stratum, weights, np.prod(shape)).reshape(shape)
+        for weights in (calls.answered, None)
+    )
+    least = (answers - 2 * np.sqrt(answers)) / (total + 1)
+    least = np.maximum.accumulate(np.maximum.accumulate(least, axis=1)[::-1])[::-1]
+    return np.maximum((answers + 0.1) / (total + 1), least).ravel()
+
+
 def _tables(calls: _Calls, level: np.ndarray, shape: tuple[int, int, int]) -> tuple[Table, Table]:
     """The answers expected, and those given."""
-    rates = (np.bincount(calls.stratum, calls.answered) + 0.1) / (np.bincount(calls.stratum) + 1)
+    rates = _rates(calls)
     cell = level[calls.user] * (shape[1] * shape[2]) + calls.cell
     expected, answers = (
         np.bincount(cell, weights, np.prod(shape)).astype(float).reshape(shape)

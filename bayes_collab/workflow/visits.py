@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from bayes_collab.data.arrays import values
 from bayes_collab.data.ordered import Outcome, is_answer
 from bayes_collab.errors import InputError
 from bayes_collab.evaluation.pilots.dropout import DropOutRule, dropout_risk

@@ -327,7 +327,7 @@ def test_bad_input_changes_nothing(arguments, message):
     centre = Centre()
     centre.plan()
     centre.due("2026-01-19 10:00")
-    Path("undated.csv").write_text("user,arm,reward\nm00001,08h00-10h00,1\n")
+    Path("undated.csv").write_text("user,time,reward\nm00001,10:05,1\n")
     before = everything_in(".")
     assert message in command(f"due --state state {arguments}", 2).stderr
     assert everything_in(".") == before

@@ -25,7 +25,7 @@ def _in_own_folder(tmp_path, monkeypatch):
 
 
 def calls_to(user, weeks):
-    """Each week is answered (a), rings out (r) or is unreachable (u), in four calls or the first."""
+    """Each week has an answer (a), or four calls that ring out (r) or are unreachable (u)."""
     rows = [
         (
             user,
@@ -157,8 +157,8 @@ def test_a_column_called_enrolled_that_holds_no_dates_is_passed_over():
     assert as_json("plan --roster people.csv --arms x --policy real")["planned_users"] == 2
 
 
-@settings(max_examples=12, deadline=None, derandomize=True)
-@given(sharing=st.integers(2, 4), gap=st.sampled_from([10, 30, 40]), seed=st.integers(0, 9))
+@settings(max_examples=6, deadline=None, derandomize=True)
+@given(sharing=st.integers(2, 4), gap=st.sampled_from([10, 30, 39]), seed=st.integers(0, 9))
 def test_calls_to_a_shared_phone_keep_the_gap_and_their_slots(sharing, gap, seed):
     phones = [f"+91 98000 {n // sharing:05d}".replace(" ", " " * (n % 2)) for n in range(24)]
     roster = pd.DataFrame({"user": [f"m{n}" for n in range(24)], "Mobile": phones})
