@@ -35,10 +35,13 @@ class Slots:
 
     @classmethod
     def of(
-        cls, edges: str | Sequence[float | str] | None, split: bool, weekend: str | None = None
+        cls,
+        edges: str | Sequence[float | str] | None,
+        split_weekend: bool,
+        weekend: str | None = None,
     ) -> "Slots":
         """Naming the `weekend` splits it."""
-        days = (True, _weekend(weekend)) if weekend is not None else (split, cls.weekend)
+        days = (True, _weekend(weekend)) if weekend is not None else (split_weekend, cls.weekend)
         if edges is None:
             return cls(np.linspace(8 * 3600, 20 * 3600, 8), *days)
         parts = edges.split(",") if isinstance(edges, str) else edges
