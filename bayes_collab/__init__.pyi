@@ -10,6 +10,7 @@ from .inference.verdict import Verdict as Verdict
 from .io.plan_file import write_plan as write_plan
 from .io.reader import read_log as read_log
 from .models.calls.model import CallRegression as CallRegression
+from .models.calls.own import CallModel as CallModel
 from .models.cluster.model import ClusterMixture as ClusterMixture
 from .models.default import DefaultModel as DefaultModel
 from .models.hierarchical.model import HierarchicalMixture as HierarchicalMixture
@@ -20,9 +21,11 @@ from .policies.contextual_thompson import ContextualThompson as ContextualThomps
 from .policies.real.bandit import RealBandit as RealBandit
 from .policies.thompson import ThompsonSampling as ThompsonSampling
 from .samplers.kernels.gibbs import Gibbs as Gibbs
+from .samplers.kernels.laplace import Laplace as Laplace
 from .samplers.kernels.numpyro_kernel import NumPyroKernel as NumPyroKernel
 from .samplers.kernels.nuts import NUTS as NUTS
 from .samplers.kernels.sgld import SGLD as SGLD
+from .samplers.kernels.svi import SVI as SVI
 from .samplers.protocol import Kernel as Kernel
 from .samplers.protocol import Sampler as Sampler
 from .storage.model_file import load_model as load_model

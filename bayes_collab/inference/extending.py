@@ -9,7 +9,7 @@ import numpy as np
 from bayes_collab.errors import InputError, require_whole
 from bayes_collab.inference.convergence import TEMPERED, needs_tempering
 from bayes_collab.inference.many_users.anchoring import AnchoredPosterior
-from bayes_collab.inference.monitoring import Monitor, cells_named
+from bayes_collab.inference.monitoring import Monitor, cells_named, population_means
 from bayes_collab.inference.posterior.fit import Fit
 from bayes_collab.inference.route import Route
 from bayes_collab.inference.verdict import Verdict
@@ -17,7 +17,7 @@ from bayes_collab.models.blocks import Layout
 from bayes_collab.models.draws import Draws
 from bayes_collab.models.sites import Position
 from bayes_collab.models.target import Cells, Target
-from bayes_collab.samplers.runner import Run
+from bayes_collab.samplers.runner import Run, started
 
 
 def extended(
@@ -39,7 +39,7 @@ def extended(
     draws = draws or length
     cells = cells_named(fit.monitored, fit.table.arms)
     target, layout, calls = _posterior(fit, cells)
-    run = Run(
+    run = started(
         replace(settings.sampler, chains=chains),
         target,
         layout,
@@ -50,9 +50,16 @@ def extended(
     )
     # Plain draws would not keep up the pace of tempered ones.
     growth = 1 if "swap_acceptance" in fit.draws.statistics else 1 + draws / length
-    if is_tempered := needs_tempering(run, verdict, settings.gate, growth):
+    is_tempered = False
+    if isinstance(run, Run) and (
+        is_tempered := needs_tempering(run, verdict, settings.gate, growth)
+    ):
         run.temper()
-    monitor, added = Monitor.of(settings, fit.table.arms, cells), run.sample(draws)
+    is_sample = len(fit.fitted_users) < len(fit.table.users)
+    means = population_means(
+        settings, fit.observations, is_sample=is_sample, is_anchored=bool(fit.draws.anchor)
+    )
+    monitor, added = Monitor.of(settings, fit.table.arms, cells, means), run.sample(draws)
     kept = _joined(fit.draws, added)
     latest = monitor.judge(kept)
     if not latest.passed and (alone := monitor.judge(added)).passed:

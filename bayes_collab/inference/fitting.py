@@ -21,7 +21,7 @@ from bayes_collab.inference.gate import Gate
 from bayes_collab.inference.many_users.anchoring import AnchoredPosterior
 from bayes_collab.inference.many_users.pooling import joined_rows, on_common_scales
 from bayes_collab.inference.many_users.sampling import sample_anchored
-from bayes_collab.inference.monitoring import Monitor, monitored_cells
+from bayes_collab.inference.monitoring import Monitor, monitored_cells, population_means
 from bayes_collab.inference.posterior.fit import Fit, seeded
 from bayes_collab.inference.posterior.queries import Posterior
 from bayes_collab.inference.route import Route
@@ -30,15 +30,16 @@ from bayes_collab.inference.verdict import Verdict
 from bayes_collab.models.blocks import Layout
 from bayes_collab.models.default import chosen_model
 from bayes_collab.models.draws import Draws
-from bayes_collab.models.optional import HasTerms
+from bayes_collab.models.optional import HasTerms, columns_read, placed
 from bayes_collab.models.regression.target import RegressionTarget, Sums
 from bayes_collab.models.sites import Position
 from bayes_collab.models.tracing import NumPyroModel, unconstrain
 from bayes_collab.progress import shown
 from bayes_collab.samplers.chain import WarmStart
+from bayes_collab.samplers.importance import ImportanceRun
 from bayes_collab.samplers.peers import ALONE, Peers
 from bayes_collab.samplers.protocol import Sampler
-from bayes_collab.samplers.runner import Run
+from bayes_collab.samplers.runner import Run, started
 
 NO_DATA = "There are no observations yet, so the prior was sampled directly."
 
@@ -97,7 +98,8 @@ def fit(
             )
     seen = Observations.of(counts, settings.goal, covariates)
     if settings.model.reads_order and isinstance(log, pd.DataFrame):
-        seen = replace(seen, ordered=OrderedCalls.of_log(log, counts.users, counts.arms))
+        calls = OrderedCalls.of_log(log, counts.users, counts.arms, columns_read(settings.model))
+        seen = replace(seen, ordered=calls)
     posterior, _ = fit_posterior(settings, seen, rng, init=init, progress=progress)
     settings.gate.enforce(posterior.verdict, "Use this posterior for diagnosis only.")
     return Posterior(replace(posterior.fit, seed=int(seed)), posterior.verdict)
@@ -115,6 +117,8 @@ def fit_posterior(
 ) -> tuple[Posterior, WarmStart | None]:
     """Pick the model, and fit it. `had_retries` and `is_calendar` are as in `chosen_model`."""
     if peers.count > 1:
+        if columns_read(settings.model):
+            raise InputError("a formula needs all the calls on one machine")
         observations = on_common_scales(observations, peers)
     model, reason, has_retries = chosen_model(
         settings.model,
@@ -160,6 +164,7 @@ def fit_observations(
             fitted, verdict, ended = chains.pooled(observations, route)
         else:
             fitted, verdict, ended = chains.exact(observations, route.fitted(observations))
+        verdict = _noting_bias(verdict, settings.sampler)
     if isinstance(settings.model, HasTerms):
         verdict = replace(verdict, notes=(*verdict.notes, *settings.model.notes(observations)))
     return Posterior(fitted, verdict), ended
@@ -175,23 +180,31 @@ class _Chains:
     init: StartingValues | None
     progress: bool
 
-    def exact(self, observations: Observations, fitted: Counts, peers: Peers = ALONE) -> _Outcome:
-        """On the users of `fitted`, who are everyone or a random sample."""
+    def exact(
+        self,
+        observations: Observations,
+        fitted: Counts,
+        peers: Peers = ALONE,
+        own: Observations | None = None,
+    ) -> _Outcome:
+        """On the users of `fitted`: everyone or a random sample. `own` are this machine's users."""
         settings, layout = self.settings, Layout.of(len(fitted.users))
         cells = monitored_cells(fitted.trials.shape, self.rng)
         target = settings.model.target(observations, fitted.users, layout, cells)
-        run = Run(
+        run = started(
             settings.sampler,
             target,
             layout,
             self.rng,
             calls=int(fitted.trials.sum()),
             warm=None if target.has_one_mode else self.warm,
-            starts=self._starts(observations, fitted.users),
+            starts=[placed(x, target) for x in self._starts(observations, fitted.users)],
             peers=peers,
             progress=self.progress,
         )
-        monitor = Monitor.of(settings, fitted.arms, cells)
+        is_sample = own is not None or len(fitted.users) < len(observations.users)
+        means = population_means(settings, own or observations, peers, is_sample=is_sample)
+        monitor = Monitor.of(settings, fitted.arms, cells, means)
         draws, verdict, ended = _sample(run, settings, monitor)
         verdict = _noting_sample(verdict, len(fitted.users), len(observations.users))
         fit = Fit(settings, observations, draws, monitor.quantities(draws))
@@ -202,15 +215,17 @@ class _Chains:
         peers, rows = route.peers, route.rows(len(own.users))
         users = int(peers.summed(np.array(len(own.users))))
         pooled = self.settings.model.prepared(joined_rows(replace(own, timing=None), rows, peers))
-        fit, verdict, ended = self.exact(pooled, pooled.table, peers)
-        own, draws = replace(own, timing=pooled.timing), fit.draws._replace(users=users)
+        own = replace(own, timing=pooled.timing)
+        fit, verdict, ended = self.exact(pooled, pooled.table, peers, own)
+        draws = fit.draws._replace(users=users)
         verdict = _noting_sample(verdict, len(pooled.users), users)
         return replace(fit, observations=own, draws=draws), verdict, ended
 
     def anchored(self, observations: Observations, route: Route) -> _Outcome:
         settings, pick_cells = self.settings, partial(monitored_cells, rng=self.rng)
         posterior = AnchoredPosterior(settings.model, observations, route, pick_cells)
-        monitor = Monitor.of(settings, observations.table.arms, posterior.cells)
+        means = population_means(settings, observations, route.peers, is_anchored=True)
+        monitor = Monitor.of(settings, observations.table.arms, posterior.cells, means)
         draws, verdict, ended = sample_anchored(
             posterior,
             settings.sampler,
@@ -244,6 +259,11 @@ def _noting_sample(verdict: Verdict, fitted: int, users: int) -> Verdict:
     return replace(verdict, notes=(note, *verdict.notes)) if fitted < users else verdict
 
 
+def _noting_bias(verdict: Verdict, sampler: Sampler) -> Verdict:
+    note = f"Approximation: {type(sampler).__name__}'s draws are not exact. {sampler.caveat}"
+    return verdict if sampler.is_exact else replace(verdict, notes=(note, *verdict.notes))
+
+
 def fit_regression(
     settings: FitSettings,
     sums: Sums,
@@ -255,14 +275,16 @@ def fit_regression(
     """A fit of a LowRankRegression, which has features in place of users."""
     cells = monitored_cells(sums.moment.shape, rng)
     target = RegressionTarget.of_sums(settings.model, sums, cells)
-    run = Run(settings.sampler, target, Layout.of(0), rng, calls=int(sums.pulls), warm=warm)
+    run = started(settings.sampler, target, Layout.of(0), rng, calls=int(sums.pulls), warm=warm)
     names = [f"B[{arms[arm]}, {feature}]" for arm, feature in zip(*cells, strict=True)]
-    return _sample(run, settings, Monitor(settings.gate, [], names))
+    draws, verdict, ended = _sample(run, settings, Monitor(settings.gate, [], names))
+    return draws, _noting_bias(verdict, settings.sampler), ended
 
 
 def _sample(
-    run: Run, settings: FitSettings, monitor: Monitor
+    run: Run | ImportanceRun, settings: FitSettings, monitor: Monitor
 ) -> tuple[Draws, Verdict, WarmStart | None]:
     """After a failure the next chains start afresh, unless these were close and only too short."""
     draws, verdict = sample_until_passed(run, settings.sampler.draws, monitor)
-    return draws, verdict, run.warm_start() if verdict.passed or run.has_particles else None
+    goes_on = isinstance(run, Run) and (verdict.passed or run.has_particles)
+    return draws, verdict, run.warm_start() if goes_on else None

@@ -13,8 +13,16 @@ from bayes_collab.inference.findings import as_html
 STATISTICS = ["rhat", "ess_bulk", "ess_tail"]
 COLUMNS = ["kind", *STATISTICS, "passed"]
 CELL_SHARE = 0.95
+APART_RHAT = 1.1  # above it, chains differ by more than chance
 
-Diagnosis = Literal["too few draws", "separate modes", "parameters only", "divergences", "defect"]
+Diagnosis = Literal[
+    "too few draws",
+    "separate modes",
+    "parameters only",
+    "divergences",
+    "poor approximation",
+    "defect",
+]
 
 
 def _empty_table() -> pd.DataFrame:
@@ -22,10 +30,10 @@ def _empty_table() -> pd.DataFrame:
 
 
 def judged(table: pd.DataFrame) -> pd.DataFrame:
-    """The rows that decide a verdict: all but the few cells that may fall short."""
+    """The rows that decide a verdict: all but the few cells that may fall a little short."""
     is_cell = table["kind"] == "cell"
     if is_cell.any() and table["passed"][is_cell].mean() >= CELL_SHARE:
-        return table[~is_cell | table["passed"]]
+        return table[~is_cell | table["passed"] | (table["rhat"] > APART_RHAT)]
     return table
 
 
@@ -41,6 +49,7 @@ class Verdict:
         notes: Any approximation behind the draws, and anything that the gate was told to ignore.
         chains: How many chains were judged.
         draws: How many draws each had, after any extensions.
+        pareto_k: How heavy the tail of the importance ratios is, under `Laplace` and `SVI`.
     """
 
     passed: bool
@@ -50,6 +59,7 @@ class Verdict:
     notes: tuple[str, ...] = ()
     chains: int = 0
     draws: int = 0
+    pareto_k: float | None = None
 
     def __repr__(self) -> str:
         return "\n  ".join([self.headline(), *self.reasons, *self.notes])
@@ -72,9 +82,11 @@ class Verdict:
             f"{self.chains} chains x {self.draws} draws, worst R-hat {rows['rhat'].max():.3f}, "
             f"least ESS {np.floor(rows[['ess_bulk', 'ess_tail']].min(axis=None)):.0f}"
         )
+        if self.pareto_k is not None:
+            figures = f"approximate, Pareto k {self.pareto_k:.2f}, {figures}"
         cells = self.table["passed"][self.table["kind"] == "cell"]
         if short := len(cells) - cells.sum():
-            excused = ", apart from" if len(rows) < len(self.table) else ", with"
+            excused = ", apart from" if len(rows) + short == len(self.table) else ", with"
             figures += (
                 f"{excused} {short} of {len(cells)} cells that fell short, "
                 f"where {1 - CELL_SHARE:.0%} may"
@@ -90,6 +102,7 @@ class Verdict:
             "notes": list(self.notes),
             "chains": int(self.chains),
             "draws": int(self.draws),
+            "pareto_k": self.pareto_k,
             "table": {
                 "quantity": self.table.index.tolist(),
                 "kind": self.table["kind"].tolist(),
@@ -115,4 +128,5 @@ class Verdict:
             notes=tuple(record["notes"]),
             chains=record["chains"],
             draws=record["draws"],
+            pareto_k=record.get("pareto_k"),
         )
