@@ -163,10 +163,6 @@ class OrderedCalls:
         fields = self.arm[is_kept], self.minute[is_kept], self.outcome[is_kept]
         return type(self)(starts, *fields, rows_of(self.columns, np.flatnonzero(is_kept)))
 
-    def where(self, kept: Bool[np.ndarray, " calls"]) -> Self:
-        starts = np.append(0, kept.cumsum())[self.starts]
-        return type(self)(starts, self.arm[kept], self.minute[kept], self.outcome[kept])
-
     def extended(self, users: int) -> Self:
         """With so many users in all, of whom the new ones have no calls."""
         if not (added := users + 1 - len(self.starts)):

@@ -25,7 +25,7 @@ def rest_of_week(
     """`mornings` has the people as the first day began, and `today` their calls since."""
 
     def start(rows: np.ndarray, minute: int) -> PlanStart:
-        morning, calls = mornings.start(rows, minute), CallTable._make(x[rows] for x in today)
+        morning, calls = mornings.start(rows, minute), CallTable(*(x[rows] for x in today[:3]))
         now = _after(morning.expected, calls, minute)
         # Hard limits follow, so margins for the shared parameters would only waste lines.
         return morning._replace(expected=now, drawn=lambda _: [now], explored=lambda *_: now)
@@ -36,7 +36,7 @@ def rest_of_week(
 
 
 def _after(state: Prospects, calls: CallTable, midnight: int) -> Prospects:
-    for arm, minute, outcome in zip(*(field.T[:, None] for field in calls), strict=True):
+    for arm, minute, outcome in zip(*(field.T[:, None] for field in calls[:3]), strict=True):
         if (arm >= 0).any():
             told = [outcome == Outcome.UNREACHABLE, outcome == Outcome.RANG_OUT]
             state = state.after_miss(arm, minute.clip(midnight), np.select(told, [1, 0], np.nan))
