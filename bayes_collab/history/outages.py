@@ -55,7 +55,7 @@ class _Stretch:
         labels = column.value_counts().index[:_MOST_LEVELS]
         level = labels.get_indexer(column) + 1  # 0 for a gap, or a rare level
         expected, answers = _tables(calls, level, (len(labels) + 1, *shape))
-        evidence = answers * np.log(_OUT / _UP) + expected * (_UP - _OUT)
+        evidence = evidence_of_outage(answers, expected)
         evidence[0] = 0
         places = np.arange(evidence[0].size).reshape(shape)
         best = 0.0, 0, places.ravel()[:0]
@@ -77,6 +77,11 @@ class _Stretch:
         name, label = column.name, labels[best[1] - 1] if best[1] else None
         rest = level == best[1], cells, whole_days, expected[best[1]][cells].sum()
         return cls(best[0], None if name is None else str(name), label, *rest)
+
+
+def evidence_of_outage(answers: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """As a log likelihood ratio, for Poisson counts."""
+    return answers * np.log(_OUT / _UP) + expected * (_UP - _OUT)
 
 
 def new_outages(history: CallHistory, groups: pd.DataFrame) -> Iterator[Outage]:

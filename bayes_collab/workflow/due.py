@@ -1,6 +1,7 @@
 """`due`: results in, and this slot's calls out to the dialler, each of them once."""
 
 import shutil
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -13,6 +14,7 @@ from bayes_collab.data.ids import TEXT, located
 from bayes_collab.data.ordered import DAY
 from bayes_collab.errors import InputError, having, notify
 from bayes_collab.evaluation.pilots.design import CONTROL, TREATMENT
+from bayes_collab.history.outages import evidence_of_outage
 from bayes_collab.io.diallers import FORMATS, Calls, e164
 from bayes_collab.io.outbox import Outbox, digest, waiting_parts
 from bayes_collab.io.roster_details import phone_column
@@ -28,9 +30,10 @@ from bayes_collab.workflow.limits import for_dialler
 from bayes_collab.workflow.so_far import SoFar
 from bayes_collab.workflow.timing import local_now, zone_of
 
+_SURE = 12.0  # evidence of an outage, as a log likelihood ratio
 _SAME_RUN = 10  # minutes within which a run with no time given repeats the last one
 _COLUMNS = {"user": TEXT, "attempt": "i2", "arm": TEXT, "expected": "f4", "propensity": "f8"}
-_COLUMNS |= {"source": TEXT, "number": TEXT, "at": "i4", "time": "i4", "part": "i4"}
+_COLUMNS |= {"source": TEXT, "number": TEXT, "at": "i4", "time": "i4", "run": "i4", "part": "i4"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,25 +61,18 @@ def hand_over(order: Order) -> Record:
         unsent = _take_back_unsent(state)
         read, new_results = _import_results(order, state, records)
         now, record = _moment(order, state)
-        is_repeat = now.now in record["runs"]
-        new = _new_calls(order, now) if unsent or not is_repeat else _no_calls()
-        again = now.handed[(now.handed["at"] == now.now) & bool(layout.suffixes)]
-        again = again[
-            np.append(now.is_pending & ~now.is_reached, False)[now.handed_people[again.index]]
-        ]
+        run, is_repeat = _run_number(order, now, record, has_news=bool(new_results))
+        new = _new_calls(order, now, run) if unsent or not is_repeat else _no_calls()
+        again = _still_to_dial(now, run) if layout.suffixes else _no_calls()
         listed = pd.concat([again, new], ignore_index=True)
-        new["part"] = np.arange(len(again), len(listed), dtype=np.int32) // np.int64(
-            layout.rows_a_file
-        )
+        new["part"] = np.arange(len(again), len(listed)) // layout.rows_a_file
         facts = _facts(now, len(new)) | {"calls": len(listed), "is_repeat": is_repeat}
+        if new_results:
+            _notify_of_failure(now)
         try:
-            record["lists"] = sorted(
-                {*record["lists"], *outbox.fill(_for_dialler(order, now, listed))}
-            )
-            record |= {
-                "runs": sorted({*record["runs"], now.now}),
-                "results": record["results"] + read,
-            }
+            lists = outbox.fill(_for_dialler(order, now, listed))
+            record["lists"] = sorted({*record["lists"], *lists})
+            record["results"] += read
             _record_calls(now, record, new, outbox.folder)
         except BaseException:
             shutil.rmtree(outbox.folder, ignore_errors=True)
@@ -87,6 +83,28 @@ def hand_over(order: Order) -> Record:
         for path in unsent:
             shutil.rmtree(path, ignore_errors=True)
     return facts | {"new_results": new_results, "files": files if layout.suffixes else [order.out]}
+
+
+def _run_number(order: Order, now: SoFar, record: Record, has_news: bool) -> tuple[int, bool]:
+    """Within the round, and whether it repeats a run of that time.
+
+    It does not if it names other files, and they hold new results.
+    """
+    names = zlib.crc32(repr(sorted(order.results)).encode())
+    earlier = [number for number, minute in enumerate(record["runs"]) if minute == now.now]
+    same = [number for number in earlier if record["names"][number] == names]
+    if same or (earlier and not has_news):
+        return (same or earlier)[-1], True
+    record["runs"].append(now.now)
+    record["names"].append(names)
+    return len(record["runs"]) - 1, False
+
+
+def _still_to_dial(now: SoFar, run: int) -> pd.DataFrame:
+    """Of a run's calls, those that have no result."""
+    is_waiting = np.append(now.is_pending & ~now.is_reached, False)[now.handed_people]
+    own = now.handed[is_waiting].drop_duplicates("user", keep="last")
+    return own[(own["at"] == now.now) & (own["run"] == run)]
 
 
 def _no_calls() -> pd.DataFrame:
@@ -147,7 +165,7 @@ def _moment(order: Order, state: State) -> tuple[SoFar, Record]:
     begun = [n for n, each in enumerate(rounds) if each.get("start") and each["start"] <= str(at)]
     position, minute = max(begun, default=len(rounds) - 1), int(np.datetime64(at, "m").astype(int))
     record = rounds[position].setdefault(
-        "due", {"runs": [], "results": [], "lists": [], "calls": 0}
+        "due", {"runs": [], "names": [], "results": [], "lists": [], "calls": 0}
     )
     week = next(each for each in outcomes.in_weeks(history, rounds) if position in each)
     calls = handed(programme, week)
@@ -162,7 +180,7 @@ def _moment(order: Order, state: State) -> tuple[SoFar, Record]:
     return SoFar(state, position, week, calls, minute), record
 
 
-def _new_calls(order: Order, now: SoFar) -> pd.DataFrame:
+def _new_calls(order: Order, now: SoFar, run: int) -> pd.DataFrame:
     if (
         now.today == len(now.calendar.dates)
         and now.now // DAY >= now.calendar.midnights[0] // DAY + 7
@@ -179,7 +197,7 @@ def _new_calls(order: Order, now: SoFar) -> pd.DataFrame:
     calls["attempt"], calls["at"], calls["part"] = now.calls[calls["person"]] + 1, now.now, -1
     calls["arm"] = now.arms[calls["slot"] % len(now.arms)]
     calls["time"] = np.maximum(now.now, now.now // DAY * DAY + calls["minute"].to_numpy(int))
-    return calls[list(_COLUMNS)].astype(_COLUMNS)
+    return calls.assign(run=run)[list(_COLUMNS)].astype(_COLUMNS)
 
 
 def _numbers(now: SoFar, users: pd.Series) -> pd.Series:
@@ -251,6 +269,21 @@ def _facts(now: SoFar, new: int) -> Record:
         "week_calls": (spent(now, everyone) if len(everyone) else 0) + new,
         "budget": now.calendar.budget,
     }
+
+
+def _notify_of_failure(now: SoFar) -> None:
+    """If far fewer of the last list's calls were answered than the model expected."""
+    at, people = now.handed["at"].to_numpy(), now.handed_people
+    is_told = np.append(~now.is_pending, False)[people]
+    if is_told.any():
+        own = is_told & (at == (last := at[is_told].max()))
+        expected, answered = now.handed["expected"][own].sum(), now.is_reached[people[own]].sum()
+        if evidence_of_outage(answered, expected) > _SURE:
+            notify(
+                f"only {answered:,} of the {own.sum():,} calls of {_clock(last)} were answered, "
+                f"where about {expected:,.0f} were expected. Check the network and the dialler, "
+                "as an outage uses up the budget"
+            )
 
 
 def _clock(minute: int) -> str:

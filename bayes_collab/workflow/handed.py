@@ -2,7 +2,8 @@
 
 Round n's are the table `handed-n`. It has the plan's `user`, `attempt`, `arm`, `expected`,
 `propensity` and `source`, the `number` that a vendor's list gave, the minutes since 1970 `at` which
-the call was handed over and of its `time`, and the `part` of the outbox that held it.
+the call was handed over and of its `time`, its `run` of `due`, and the `part` of the outbox that
+held it.
 """
 
 from collections.abc import Iterable

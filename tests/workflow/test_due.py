@@ -100,6 +100,32 @@ def test_the_same_command_gives_the_same_file_and_a_later_one_repeats_nobody(lay
     assert centre.due(at + HOUR)["calls"] == 0 and not loaded(layout)
 
 
+def test_late_results_for_the_same_time_add_calls_and_repeat_none():
+    centre = Centre()
+    centre.plan()
+    first, second, *_ = centre.slots()
+    centre.due(first)
+    late = centre.export(centre.dial(first))
+    centre.due(second)
+    listed = set(centre.dial(second)["user"])
+    done, content = centre.due(second, [late]), Path("now.csv").read_bytes()
+    assert done["calls"] and not listed & set(pd.read_csv("now.csv")["user"])
+    assert centre.due(second, [late])["is_repeat"] and Path("now.csv").read_bytes() == content
+
+
+@pytest.mark.parametrize("is_down", [True, False])
+def test_a_slot_in_which_nobody_answers_is_an_alert(is_down):
+    centre = Centre(people=300)
+    centre.plan()
+    centre.world.begin_day()
+    centre.due(at := centre.world.monday + 44 * HOUR)
+    calls = centre.dial(at)
+    results = centre.export(calls.assign(reward=calls["reward"] & (not is_down)))
+    warnings = centre.due(at + 12 * HOUR, [results])["warnings"]
+    assert any("only 0 of the 300 calls of 2026-01-20 20:00" in x for x in warnings) == is_down
+    assert len(warnings) == is_down
+
+
 def test_a_repeated_run_makes_no_call_file_again():
     centre = Centre("asterisk")
     centre.plan()
