@@ -47,7 +47,6 @@ class _Stretch:
     members: Bool[np.ndarray, " users"]
     cells: Bool[np.ndarray, "days arms"]  # those of the stretch in which the group was called
     whole_days: bool
-    expected: float
 
     @classmethod
     def likeliest(cls, calls: _Calls, column: pd.Series, shape: tuple[int, int]) -> Self:
@@ -75,7 +74,7 @@ class _Stretch:
                 cells[days[end]] &= abs(days[end] - days[inner]) == 1 and (is_whole or is_by_slot)
         whole_days = bool((cells == is_called)[cells.any(axis=1)].all())
         name, label = column.name, labels[best[1] - 1] if best[1] else None
-        rest = level == best[1], cells, whole_days, expected[best[1]][cells].sum()
+        rest = level == best[1], cells, whole_days
         return cls(best[0], None if name is None else str(name), label, *rest)
 
 
@@ -99,18 +98,21 @@ def new_outages(history: CallHistory, groups: pd.DataFrame) -> Iterator[Outage]:
             return
         is_out = found.members[calls.user] & found.cells.ravel()[calls.cell]
         days, cells = np.flatnonzero(found.cells.any(axis=1)), found.cells[:, places]
+        rest = _Calls._make(field[~is_out] for field in calls)
+        rates, is_own = _rates(rest), found.members[rest.user]
+        factor = (rest.answered[is_own].sum() + 1) / (rates[rest.stratum[is_own]].sum() + 1)
         outage = Outage(
             days=[named(first + day) for day in days.tolist()],
             slots=[] if found.whole_days else [str(arm) for arm in arms[cells.any(axis=0)]],
             group=found.column and f"{found.column} {_label(found.level)}",
             answered=int(calls.answered[is_out].sum()),
-            expected=round(float(found.expected)),
+            expected=round(float(factor * rates[calls.stratum[is_out]].sum())),
             calls=_call_numbers(history, found.members, cells, first),
         )
         # Calls that someone has said should count are not asked about again.
         if not any(np.isin(outage.calls, x.calls).mean() > 0.5 for x in history.outages):
             yield outage
-        calls = _Calls._make(field[~is_out] for field in calls)
+        calls = rest
 
 
 def _label(level: object) -> str:

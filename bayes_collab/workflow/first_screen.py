@@ -58,6 +58,6 @@ def _figures(task: Task, last: Review) -> list[Headline]:
     if last.forecast:
         reached.against.append(f"Forecast: {last.forecast['delivered']['mean']:.0%}")
     if before := review(task.state, last.round - 1):
-        reached.against.append(f"The week before: {before.delivered:.0%}")
-        calls.against.append(f"The week before: {before.dialled:,}")
+        reached.against.append(f"Week before: {before.delivered:.0%}")
+        calls.against.append(f"Week before: {before.dialled:,}")
     return [reached, calls]

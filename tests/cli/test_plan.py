@@ -114,7 +114,7 @@ def test_the_report_opens_as_the_summary_does_and_gives_the_same_gain(monkeypatc
     (gain,) = (line for line in printed.splitlines() if "best single schedule" in line)
     assert printed.startswith("Last week") and gain in page
     assert re.search(r"against a forecast of [\d.]+% \([\d.]+% to ", printed)
-    assert 0 < page.index(printed.splitlines()[0]) < page.index("<h1>")
+    assert 0 < page.index(printed.splitlines()[0]) < page.index("<header")
     late = pd.concat([calls(1), calls(2)], keys=[1, 2])
     late = late[late["user"].isin(USERS[1::2])]
     reached = late.groupby([late.index.get_level_values(0), "user"])["reward"].max().mean()

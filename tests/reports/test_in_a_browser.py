@@ -9,6 +9,7 @@ from playwright.sync_api import sync_playwright
 
 from tests.workflow.dialler import Dialler
 
+pytestmark = pytest.mark.slow
 OPTIONS = "--schedule 3,2,2,2 --budget 1000 --by district"
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 HOSTILE = "<img src=x onerror=alert(1)>"
@@ -51,7 +52,7 @@ def test_the_first_screen_holds_what_a_manager_needs(week, width, height):
         assert [url for url in asked if not url.startswith("data:")] == [report.as_uri()]
     for expected in (
         f"{last['reward'].sum() / 400:.0%}\nof 400 people were reached",
-        f"The week before: {before['reward'].sum() / 400:.0%}",
+        f"Week before: {before['reward'].sum() / 400:.0%}",
         "Forecast: ",
         f"{len(last):,}\ncalls were made\nBudget: 1,000",
         f"for district {HOSTILE}: 0 of",

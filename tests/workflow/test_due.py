@@ -56,7 +56,9 @@ def check_week(calls, centre, budget, lines):
     assert calls.sort_values("time").groupby("number")["time"].diff().min() >= HOUR / 2
 
 
-@pytest.mark.parametrize("layout", OUTS)
+@pytest.mark.parametrize(
+    "layout", [x if x == "asterisk" else pytest.param(x, marks=pytest.mark.slow) for x in OUTS]
+)
 def test_a_week_with_late_missing_and_repeated_results_and_a_kill(layout, monkeypatch):
     centre = Centre(layout, shared=10)
     centre.plan("--budget 230 --lines 25")
@@ -198,6 +200,7 @@ def test_an_answer_outside_every_slot_counts_as_reached():
     assert (done["reached"], done["calls"]) == (120, 0)
 
 
+@pytest.mark.slow
 def test_an_opt_out_in_midweek_covers_everyone_on_that_phone_and_keeps_the_week():
     centre = Centre("exotel", shared=60)
     centre.plan("--budget 260")
@@ -217,6 +220,7 @@ def test_an_opt_out_in_midweek_covers_everyone_on_that_phone_and_keeps_the_week(
     assert number_of(4) in held and not any(x in held for x in (number_of(3), "m00006", "m00007"))
 
 
+@pytest.mark.slow
 def test_the_next_plan_needs_no_export_once_due_has_taken_the_results():
     centre = Centre()
     centre.plan()
@@ -226,6 +230,7 @@ def test_the_next_plan_needs_no_export_once_due_has_taken_the_results():
     assert facts["last_week"]["dialled"] == len(calls)
 
 
+@pytest.mark.slow
 def test_a_pilots_groups_keep_their_shares_and_are_judged_by_the_calls_handed_over():
     centre = Centre(people=200)
     centre.plan("--budget 300 --control 0.5")
@@ -242,6 +247,7 @@ def test_a_pilots_groups_keep_their_shares_and_are_judged_by_the_calls_handed_ov
     assert returned["planned"].sum() == 200 and not returned[["short", "extra"]].any(axis=None)
 
 
+@pytest.mark.slow
 def test_the_model_chooses_retries_again_and_evaluate_knows_which_calls_were_planned():
     centre = Centre(people=400, weeks=4)
     centre.plan("--budget 1000 --lines 150", policy="thompson")

@@ -114,6 +114,7 @@ def test_nobody_is_planned_outside_their_dates(form):
     require_within(written(), dates, "date")
 
 
+@pytest.mark.slow
 def test_the_call_model_and_due_keep_to_dates_and_dead_numbers():
     dates = with_dates(centre := Centre(people=400, weeks=7))
     past = pd.read_csv("past.csv")
