@@ -29,6 +29,12 @@ _LEAD = """vendor_lead_code source_id list_id phone_code phone_number title firs
     country_code gender date_of_birth alt_phone email security_phrase comments rank owner""".split()  # noqa: SIM905
 _LEAD_FIELD = 40  # characters: the loader would take whatever passes 4,096 bytes for a new lead
 _CALL_FILE_VALUE = 180  # bytes, for the same reason: pbx_spool.c has read lines of 256
+_CALL_FILE = """Channel: Local/{}@bayes-collab-dial/n
+Context: bayes-collab-message
+Extension: s
+Priority: 1
+MaxRetries: 0
+"""
 _EPOCH = datetime(2000, 1, 1)
 
 
@@ -49,7 +55,7 @@ class Calls(NamedTuple):
 
 class Format(NamedTuple):
     write: Callable[[Calls, Path], None]
-    suffixes: tuple[str, ...]  # none, if `--out` is a folder that takes a file for each call
+    suffixes: tuple[str, ...]  # none, if it writes a numbered file for each call into a folder
     rows_a_file: int = 2**31
 
 
@@ -111,22 +117,20 @@ def _rapidpro(calls: Calls, path: Path) -> None:
             undated.writestr(ZipInfo(name), dated.read(name), ZIP_DEFLATED)
 
 
-def _asterisk(calls: Calls, path: Path) -> None:
+def _asterisk(calls: Calls, folder: Path) -> None:
     """Asterisk places a call at its file's time, and would otherwise place them all at once."""
-    lines = [
-        f"Channel: Local/{calls.numbers.iloc[0]}@bayes-collab-dial/n",
-        "Context: bayes-collab-message",
-        "Extension: s",
-        "Priority: 1",
-        "MaxRetries: 0",
-    ]
-    for name, value in [("user", calls.plan["user"].iloc[0]), *calls.carried.iloc[0].items()]:
-        cell = "" if pd.isna(value) else value
-        cell = re.sub(r"[^\w +.@-]", lambda x: "%" + x[0].encode().hex("%").upper(), cell)
-        cell = cell.encode()[:_CALL_FILE_VALUE].decode(errors="ignore")
-        lines.append(f"Setvar: BC_{re.sub('[^A-Z0-9]', '_', str(name).upper())[:40]}={cell}")
-    path.write_text("\n".join(lines) + "\n", "utf-8")
-    os.utime(path, (moment := time.time() + 60 * int(calls.delays[0]), moment))
+    columns = [("user", calls.plan["user"]), *calls.carried.items()]
+    names = [re.sub("[^A-Z0-9]", "_", str(name).upper())[:40] for name, _ in columns]
+    rows = zip(calls.numbers, calls.delays, *(x.fillna("") for _, x in columns), strict=True)
+    for part, (number, delay, *cells) in enumerate(rows):
+        text = _CALL_FILE.format(number)
+        for name, cell in zip(names, cells, strict=True):
+            safe = re.sub(r"[^\w +.@-]", lambda x: "%" + x[0].encode().hex("%").upper(), cell)
+            text += (
+                f"Setvar: BC_{name}={safe.encode()[:_CALL_FILE_VALUE].decode(errors='ignore')}\n"
+            )
+        (path := folder / f"{part}.call").write_text(text, "utf-8")
+        os.utime(path, (moment := time.time() + 60 * int(delay), moment))
 
 
 FORMATS = {

@@ -81,6 +81,12 @@ class Export:
                 found[name] = pa.nulls(len(batch), _VIEW.field(name).type)
             yield pa.table({name: found[name] for name in columns})
 
+    @property
+    def first_date(self) -> str:
+        """Empty unless every call has a sure one."""
+        query = f"SELECT if(count(time) = count(*), min(time)::DATE::TEXT, NULL) FROM {self.table}"
+        return ("time" in self.columns and self.db.execute(query).fetchall()[0][0]) or ""
+
     def since(self, day: int) -> "Export":
         """Without the calls before this day, which the summary then counts as left out."""
         recent = f"FROM {self.table} WHERE time >= DATE '{named(day)}'"

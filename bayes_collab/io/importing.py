@@ -1,7 +1,7 @@
 """Adding an export to a call history, and saying what became of its rows."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import pandas as pd
 import pyarrow as pa
@@ -21,12 +21,12 @@ def add_export(
     export: Export,
     *,
     no_overlap: bool = False,
-    renamed: Callable[..., tuple[pd.Index, Iterable[pa.Table]]] = lambda *both: both,
+    renamed: tuple[pd.Index, Iterable[pa.Table]] | None = None,
 ) -> Added:
     """Add the export's calls, complete its summary, and drop its table.
 
-    A history with an `old_ledger` needs an export that was read `as_written`. `renamed` may
-    give the export's users and calls to other people.
+    A history with an `old_ledger` needs an export that was read `as_written`. `renamed` has
+    users and calls to take in place of its own.
     """
     known_rows = _rows_in_old_file(export, history.old_ledger.files) if history.old_ledger else 0
     with naming(export.path):
@@ -34,7 +34,7 @@ def add_export(
             history.settle_dates(export.date_order)
         added = history.add_export(
             export.path.name,
-            *renamed(export.users, export.calls(CALLS.names)),
+            *renamed or (export.users, export.calls(CALLS.names)),
             db=export.db,
             written=export.calls(["row", *WRITTEN]),
             known_rows=known_rows,

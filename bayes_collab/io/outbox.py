@@ -40,11 +40,15 @@ class Outbox:
         """Returns the digests of any lists. One is written even for no calls."""
         self.folder.mkdir(0o700)
         size, is_list = self._layout.rows_a_file, bool(self._layout.suffixes)
-        for part, start in enumerate(range(0, max(len(calls.plan), is_list), size)):
-            path = self.folder / f"{part}{self._out.suffix.lower() if is_list else '.call'}"
-            self._layout.write(calls.take(slice(start, start + size)), path)
+        suffix = self._out.suffix.lower() if is_list else ".call"
+        starts = range(0, max(len(calls.plan), is_list), size)
+        self._files = [self.folder / f"{part}{suffix}" for part in range(len(starts))]
+        if not is_list:
+            self._layout.write(calls, self.folder)
+        for start, path in zip(starts, self._files, strict=True):
+            if is_list:
+                self._layout.write(calls.take(slice(start, start + size)), path)
             path.chmod(0o600)
-            self._files.append(path)
         sync_folder(self.folder)
         return [digest(path) for path in self._files if is_list]
 

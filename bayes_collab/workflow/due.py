@@ -189,9 +189,9 @@ def _new_calls(order: Order, now: SoFar, run: int) -> pd.DataFrame:
     if not now.is_now.any() or not len(now.people):
         return _no_calls()
     calls = wanted_calls(now, as_planned=order.as_planned).reset_index(drop=True)
-    calls["user"], calls["number"] = now.people[calls["person"]], np.nan
+    calls["user"] = now.people[calls["person"]]
+    calls["number"] = _numbers(now, calls["user"], are_needed=order.format != "csv")
     if order.format != "csv":
-        calls["number"] = _numbers(now, calls["user"])
         calls = calls.dropna(subset="number").drop_duplicates("number")
     calls = within_limits(now, calls)
     calls["attempt"], calls["at"], calls["part"] = now.calls[calls["person"]] + 1, now.now, -1
@@ -200,14 +200,16 @@ def _new_calls(order: Order, now: SoFar, run: int) -> pd.DataFrame:
     return calls.assign(run=run)[list(_COLUMNS)].astype(_COLUMNS)
 
 
-def _numbers(now: SoFar, users: pd.Series) -> pd.Series:
+def _numbers(now: SoFar, users: pd.Series, *, are_needed: bool = True) -> pd.Series:
     """From the carried column of phone numbers, or else the ids."""
     written, carried = users, now.limits.carried
     if carried is not None and (name := phone_column(carried)):
         rows = located(carried.index, pd.Index(users))
         written = pd.Series(carried[name].array.take(rows, allow_fill=True), users.index)
+    elif not are_needed:  # results will name the id, or a spelling of it
+        return pd.Series(np.nan, users.index, TEXT)
     numbers = e164(written, now.state.history.rules.country_code)
-    if (is_bad := numbers.isna()).any():
+    if are_needed and (is_bad := numbers.isna()).any():
         fault = (
             f"{is_bad.sum():,} call(s), such as that to {users[is_bad].iloc[0]!r}, have no phone "
             "number with a calling code. Give --country-code for numbers that lack one, or give "

@@ -1,7 +1,7 @@
 """The calls that `due` has handed to the dialler, and which results are theirs.
 
 Round n's are the table `handed-n`. It has the plan's `user`, `attempt`, `arm`, `expected`,
-`propensity` and `source`, the `number` that a vendor's list gave, the minutes since 1970 `at` which
+`propensity` and `source`, the `number` if it is known, the minutes since 1970 `at` which
 the call was handed over and of its `time`, its `run` of `due`, and the `part` of the outbox that
 held it.
 """
@@ -14,15 +14,16 @@ import pyarrow as pa
 
 from bayes_collab.data import phones
 from bayes_collab.data.arrays import values, with_columns
+from bayes_collab.data.calls import CALLS
 from bayes_collab.data.ids import TEXT, joined, located
 from bayes_collab.data.ordered import DAY
 from bayes_collab.data.people import person_keys
 from bayes_collab.history import CallHistory
-from bayes_collab.history.users import find
+from bayes_collab.history.users import distinct_people, find
+from bayes_collab.io.exports import Export
 from bayes_collab.storage.programme import Programme
 
 SKEW = 15  # minutes by which a dialler's clock may be behind ours
-_ROUNDS_MATCHED = 4
 
 
 def handed(programme: Programme, positions: Iterable[int]) -> pd.DataFrame | None:
@@ -38,16 +39,19 @@ def minutes_of(batch: pa.Table, history: CallHistory) -> np.ndarray:
 
 
 def by_person(
-    history: CallHistory, programme: Programme, ids: pd.Index, batches: Iterable[pa.Table]
+    history: CallHistory, programme: Programme, export: Export
 ) -> tuple[pd.Index, Iterable[pa.Table]]:
-    """An export in which numbers that were handed over give way to the people they were for.
+    """An export's users and calls, with the people in place of numbers that were handed over.
 
     A call to a shared phone is for whoever was last handed over by then.
     """
+    ids, batches = export.users, export.calls(CALLS.names)
     rounds = [at for at, each in enumerate(programme.rounds) if each.get("due", {}).get("numbers")]
     if not rounds or not (is_new := find(ids, history.counts.users, history.rules) < 0).any():
         return ids, batches
-    calls = handed(programme, rounds[-_ROUNDS_MATCHED:])
+    first = export.first_date
+    reached = [at for at in rounds if programme.rounds[at]["end"] >= first]
+    calls = handed(programme, reached or rounds[-1:])
     assert calls is not None
     calls = calls[calls["number"].notna()]
     whole = calls["number"].str[1:].astype(np.int64).to_numpy()
@@ -60,18 +64,19 @@ def by_person(
         return ids, batches
     own = calls.iloc[rows % len(calls)]
     is_number = np.isin(dialled, forms[rows])
-    users = joined(ids[~is_number], pd.Index(own["user"]))
-    keys = person_keys(users, history.rules).to_pandas()
-    person, users = pd.factorize(keys)[0], users[~keys.duplicated().to_numpy()]
+    codes, spellings = pd.factorize(own["user"])
+    users = joined(ids[~is_number], pd.Index(spellings))
+    named, users = users.factorize()
+    person, users = distinct_people(users, history.rules)
     places = np.full(len(ids), -1)
-    places[~is_number], owners = np.split(person, [np.count_nonzero(~is_number)])
+    places[~is_number], owners = np.split(person[named], [np.count_nonzero(~is_number)])
 
     def renamed(batch: pa.Table) -> pa.Table:
         user = places[code := values(batch["user"])]
         asked = np.flatnonzero(user < 0)
         minutes = minutes_of(batch, history)[asked]
         found = _latest(forms[rows], own["at"].to_numpy(), dialled[code[asked]], minutes, True)
-        user[asked] = owners[found]
+        user[asked] = owners[codes[found]]
         return with_columns(batch, user=user)
 
     return users, map(renamed, batches)

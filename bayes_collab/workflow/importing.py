@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass
-from functools import partial
 from itertools import zip_longest
 
 import numpy as np
@@ -138,7 +137,7 @@ def _add_exports(
             if export.slots is not None and history.slots is None:
                 history.slots = export.slots
             before = copy(history)
-            renamed = partial(by_person, history, programme)
+            renamed = by_person(history, programme, export)
             results.append(add_export(history, export, no_overlap=job.no_overlap, renamed=renamed))
             _require_known_arms(export, history.counts.arms, known_arms)
             for segment in history.segments[len(before.segments) :]:

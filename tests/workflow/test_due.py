@@ -9,6 +9,7 @@ import pytest
 from openpyxl import load_workbook
 
 import bayes_collab as bc
+from bayes_collab.evaluation.programme.world import SLOTS
 from bayes_collab.io import diallers
 from bayes_collab.storage.state import read_state
 from bayes_collab.workflow.handed import with_propensities
@@ -272,6 +273,14 @@ def test_the_model_chooses_retries_again_and_evaluate_knows_which_calls_were_pla
     # Forgetting someone deletes the posterior, and `due` needs another.
     command("plan --state state --forget m00001")
     assert bc.load("state").posterior is not None
+
+
+@pytest.mark.slow
+def test_a_first_week_with_no_history_keeps_to_its_budget():
+    centre = Centre(people=400)
+    centre.plan(f"--budget 1000 --arms {','.join(SLOTS)}", logs="", policy="thompson")
+    check_week(calls := centre.week(), centre, 1000, 400)
+    assert len(calls) > 950 and "retry" in set(centre.handed()["source"])
 
 
 HOSTILE = [
