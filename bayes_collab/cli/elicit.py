@@ -106,9 +106,10 @@ def _usual_arms(model: "Model", reading: Keywords) -> list[str]:
 
     tables = [x for name, x in model.settings().items() if isinstance(x, dict) and name != "priors"]
     named: list[str] = max((table.get("arms", []) for table in tables), key=len, default=[])
-    if named and not (reading.get("slot_edges") or reading.get("split_weekend")):
+    weekend = reading.get("weekend")
+    if named and not (reading.get("slot_edges") or reading.get("split_weekend") or weekend):
         return named
-    return Slots.of(reading.get("slot_edges"), bool(reading.get("split_weekend"))).labels
+    return Slots.of(reading.get("slot_edges"), bool(reading.get("split_weekend")), weekend).labels
 
 
 def _fitted(
