@@ -10,7 +10,7 @@ from jaxtyping import Int
 from bayes_collab.data.counts import Counts
 from bayes_collab.data.covariates import Covariates
 from bayes_collab.data.ids import located
-from bayes_collab.data.ordered import OrderedCalls
+from bayes_collab.data.ordered import OrderedCalls, rows_of
 from bayes_collab.errors import InputError
 
 GOALS = ("pickup", "engagement")
@@ -101,6 +101,10 @@ class Observations:
         """As the same fit would read other users or a later day, less some missed calls."""
         missed = calls.where(left_out).tally(len(counts.arms)).sum(axis=0).T
         table = self.of(replace(counts, trials=counts.trials - missed), self.goal).table
+        if self.ordered is not None and self.ordered.columns is not None:
+            # A plan reads only the columns that never change for a person.
+            last = self.ordered.take(located(self.users, counts.users), 1).last_columns
+            calls = replace(calls, columns=rows_of(last, calls.rows))
         return replace(self, table=table, ordered=calls.where(~left_out))
 
     def without_calls(self) -> Self:

@@ -139,6 +139,12 @@ class OrderedCalls:
         found[self.starts] = True
         return found[:-1]
 
+    @property
+    def last_columns(self) -> pd.DataFrame | None:
+        """Of each user's last call, with gaps for anyone who has none."""
+        last = np.where(self.sizes > 0, self.starts[1:] - 1, -1)
+        return None if self.columns is None else self.columns.reindex(last).reset_index(drop=True)
+
     def take(self, rows: Int[np.ndarray, " users"], last: int = 2**31) -> Self:
         """These users' calls, or only their `last` ones. A row of -1 is a stranger, with none."""
         stops = self.starts[rows + 1]

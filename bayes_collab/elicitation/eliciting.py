@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import replace
 from pkgutil import resolve_name
+from typing import Any
 
 import pandas as pd
 
@@ -98,7 +99,7 @@ def _checked_arms(arms: Iterable[Id]) -> pd.Index:
 def _checked(statements: object) -> list[Statement | Effect]:
     if isinstance(statements, str) or not isinstance(statements, Iterable):
         statements = [statements]
-    listed = list(statements)
+    listed: list[Any] = list(statements)
     for statement in listed:
         if not isinstance(statement, Statement | Effect):
             raise InputError(

@@ -91,11 +91,8 @@ class Design:
             found |= {
                 x: table[x].array.take(rows, allow_fill=True) for x in self.columns("covariate")
             }
-        held = own.ordered or OrderedCalls.none(len(own.users))
-        last = np.where(held.sizes > 0, held.starts[1:] - 1, -1)
-        for name in self.columns("steady"):
-            column = pd.Series([], dtype=float) if held.columns is None else held.columns[name]
-            found[name] = column.array.take(last, allow_fill=True)
+        last = own.ordered.last_columns if own.ordered else None
+        found |= {name: np.nan if last is None else last[name] for name in self.columns("steady")}
         cases = pd.DataFrame(found, pd.RangeIndex(len(own.users)))
         if calls is None:
             return cases

@@ -1,5 +1,6 @@
 """Formulas on synthetic calls, against quadrature, maximum likelihood and the truth."""
 
+from dataclasses import replace
 from functools import cache
 
 import jax.numpy as jnp
@@ -116,6 +117,11 @@ def test_a_kept_column_that_never_changes_for_a_person_is_theirs_in_a_plan():
     post = quick(log.join(people, on="user"), "district")
     truth = expit(log["truth"]).groupby(log["user"].map(people["district"])).mean()
     assert abs(post.mean().mean(axis=1) - people["district"].map(truth)).max() < 0.05
+    # In midweek, calls come from the history without their columns.
+    seen = post.fit.observations
+    bare = replace(seen.ordered, columns=None)
+    later = replace(post.fit, observations=seen.after(seen.table, bare, np.zeros(len(bare), bool)))
+    assert bc.Posterior(later, post.verdict).mean().equals(post.mean())
 
 
 def test_an_unseen_level_is_as_unsure_as_the_levels_differ():
