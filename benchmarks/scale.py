@@ -42,7 +42,7 @@ from bayes_collab.evaluation import make_problem
 from bayes_collab.history import CallHistory
 from bayes_collab.storage import folder as folders
 from bayes_collab.storage.programme import Programme
-from bayes_collab.storage.state import State, read_state, write_state
+from bayes_collab.storage.state import SavedState, read_state, write_state
 from benchmarks import big_programme
 from benchmarks.rivals import VowpalWabbit
 
@@ -110,7 +110,7 @@ def prepare_week(folder: Path, users: int, week: int) -> None:
         else:
             policy = bc.ThompsonSampling(big_programme.SLOTS.labels)
             policy.observe(CallHistory([], slots=big_programme.SLOTS))
-            state = State(policy.history, policy, Programme())
+            state = SavedState(policy.history, policy, Programme())
         held = state.history
         if held.exports_added > week:
             sys.exit(f"{path} is past week {week}. Give later --weeks, or another folder")

@@ -24,7 +24,7 @@ from bayes_collab.policies.registry import POLICIES
 
 if TYPE_CHECKING:
     from bayes_collab.samplers.joining import ProcessGroup
-    from bayes_collab.storage.state import State
+    from bayes_collab.storage.state import SavedState
 
 _GROUP_OPTIONS = ("coordinator", "processes", "process_id", "listen", "own_users")
 _SECTIONS = {
@@ -231,7 +231,7 @@ def plan(
         return Result(summary(week), facts(week), status=0 if week.passed else GATE_FAILED)
 
 
-def _kind(given: str | None, saved: "State | None") -> str:
+def _kind(given: str | None, saved: "SavedState | None") -> str:
     if saved and given not in (None, saved.policy.kind):
         raise InputError(
             f"the saved policy is {saved.policy.kind}, not {given}. "

@@ -157,13 +157,13 @@ def fit_observations(
         if settings.model.reads_order:  # machines that fit one sample need the same seed
             rng = np.random.default_rng(peers.agreed(rng.integers(2**63, size=1)))
         chains = _Chains(settings, rng, warm, init, progress)
-        if route.kind == "anchored":
-            with shown() if progress else nullcontext():
+        with shown() if progress else nullcontext():
+            if route.kind == "anchored":
                 fitted, verdict, ended = chains.anchored(observations, route)
-        elif peers.count > 1:
-            fitted, verdict, ended = chains.pooled(observations, route)
-        else:
-            fitted, verdict, ended = chains.exact(observations, route.fitted(observations))
+            elif peers.count > 1:
+                fitted, verdict, ended = chains.pooled(observations, route)
+            else:
+                fitted, verdict, ended = chains.exact(observations, route.fitted(observations))
         verdict = _noting_bias(verdict, settings.sampler)
     if isinstance(settings.model, HasTerms):
         verdict = replace(verdict, notes=(*verdict.notes, *settings.model.notes(observations)))

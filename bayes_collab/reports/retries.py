@@ -1,8 +1,11 @@
 """The report's section on retries, for a model of calls in order."""
 
+from collections import Counter
+
 import numpy as np
 from matplotlib.figure import Figure
 
+from bayes_collab.data.days import last_sound_day
 from bayes_collab.data.ordered import DAY, WEEK
 from bayes_collab.inference.checks.sequences import ARM_RATE, ATTEMPT
 from bayes_collab.inference.findings import Check
@@ -13,7 +16,7 @@ from bayes_collab.models.rates import spaced
 from bayes_collab.reports.figures import BLUE, INK, PALE, as_percent, side_by_side
 
 _TAILS = [0.05, 0.5, 0.95]
-_USERS, _DRAWS = 128, 40
+_USERS, _DATED_USERS, _DRAWS = 128, 2048, 40
 _FIRST_CALL = 9 * 60
 _HOURS = np.array([0.1, 0.25, 0.5, 1, 2, 4, 8, 24, 48])
 
@@ -36,7 +39,8 @@ def _chances(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
     """By draw: of a first call to a sample of the users, and of a retry after each gap."""
     assert isinstance(fit.rates, LooksAhead) and fit.observations.ordered is not None
     users = fit.table.users[spaced(len(fit.table.users), _USERS)]
-    minute = (max(0, int(fit.observations.ordered.minute.max())) + WEEK) // DAY * DAY + _FIRST_CALL
+    days = fit.observations.ordered.take(spaced(len(fit.table.users), _DATED_USERS)).minute // DAY
+    minute = (last_sound_day(Counter(days[days > 0].tolist())) or 0) * DAY + WEEK + _FIRST_CALL
     arm, when = np.arange(len(users))[None] % len(fit.arms), np.array([[minute]])
 
     def under(state: Prospects) -> list[float]:

@@ -48,7 +48,7 @@ def compiled(
     key = (name, structure, shapes, jax.config.read("jax_enable_x64"), model_edits())
     if key not in _compiled:
         with (
-            tqdm(bar_format="compiling [{elapsed}]", disable=not progress),
+            tqdm(bar_format="compiling [{elapsed}]", disable=not progress, leave=False),
             disk_cache(),
             highest_precision(),
             ThreadPoolExecutor() as pool,

@@ -10,14 +10,13 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 from threadpoolctl import threadpool_limits
-from tqdm import tqdm
 
 from bayes_collab.cores import cores
 from bayes_collab.models.blocks import Layout
 from bayes_collab.models.draws import Draws
 from bayes_collab.models.sites import Position
 from bayes_collab.models.target import Target
-from bayes_collab.progress import logged
+from bayes_collab.progress import logged, stage
 from bayes_collab.samplers.chain import Chain, WarmStart, stacked
 from bayes_collab.samplers.importance import Approximation, ImportanceRun
 from bayes_collab.samplers.kernels.tempering import Tempered
@@ -98,7 +97,7 @@ class Run:
         if self._has_sampled and not self.resampled_length:
             self._warm_up(warm_windows(self._sampler.warmup, 0), draws)
         self._has_sampled = True
-        self._each("sampling", draws, lambda chain, tick: chain.sample(draws, tick))
+        self._each(draws, lambda chain, tick: chain.sample(draws, tick))
         chunk = self._of_all([chain.history() for chain in self._chains])
         stride, moments = self._chains[0].stride, self._moments()
         return Draws(chunk.generated, chunk.statistics, chunk.shared, chunk.local, stride, *moments)
@@ -167,7 +166,7 @@ class Run:
     def _warm_up(self, windows: list[Window], coming: int) -> None:
         """The time left includes the draws that are `coming` afterwards."""
         total = sum(window.draws for window in windows)
-        self._each("warming up", total, lambda chain, tick: chain.warm_up(windows, tick), coming)
+        self._each(total, lambda chain, tick: chain.warm_up(windows, tick), coming)
 
     def _moments(self) -> tuple[np.ndarray | None, np.ndarray | None]:
         moments = [jax.device_get(chain.moments) for chain in self._chains]
@@ -180,18 +179,14 @@ class Run:
 
     def _each(
         self,
-        stage: str,
         draws: int,
         work: Callable[[Chain, Callable[[int], None]], None],
         coming: int = 0,
     ) -> None:
         """XLA runs a chain on one core, so chains get threads."""
         total, stopped = (draws + coming) * len(self._chains), Event()
-        style = {"desc": stage, "unit": "draw", "leave": not coming}
         with (
-            tqdm(total=total, **style)
-            if self._show_progress
-            else logged(stage, total, "draw") as bar,
+            (stage if self._show_progress else logged)("sampling", total, "draw") as bar,
             threadpool_limits(1, "blas"),  # its idle threads would spin on the other chains' cores
             ThreadPoolExecutor(cores()) as pool,
         ):

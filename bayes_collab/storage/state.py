@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 _FIT = f"{POSTERIOR}fit.bin"
 
 
-class State(NamedTuple):
+class SavedState(NamedTuple):
     """All that a folder holds. The policy has observed this history."""
 
     history: CallHistory
@@ -79,11 +79,11 @@ def save(policy: SavablePolicy, folder: Folder, *, overwrite: bool = False) -> P
                 "or one that changed after this was loaded. Saving would destroy it, with its "
                 "do-not-call list. Load it and carry on from there, or give overwrite=True"
             )
-        write_state(folder, State(history, policy, programme))
+        write_state(folder, SavedState(history, policy, programme))
     return programme
 
 
-def read_state(folder: Folder, model: "OwnModel" = None) -> State:
+def read_state(folder: Folder, model: "OwnModel" = None) -> SavedState:
     """A state of any format. An earlier one is converted in memory, and on disk when saved."""
     if Path(folder, folders.MANIFEST).exists():
         return _current(folder, model)
@@ -98,10 +98,10 @@ def read_state(folder: Folder, model: "OwnModel" = None) -> State:
     if len(old.history.counts.users) < users:
         policy.observe(old.history)
         programme.drop_chains()
-    return State(old.history, policy, programme)
+    return SavedState(old.history, policy, programme)
 
 
-def write_state(folder: Folder, state: State) -> None:
+def write_state(folder: Folder, state: SavedState) -> None:
     """Commit. The caller holds the folder's lock."""
     history, policy, programme = state
     programme.erase_forgotten(history)
@@ -131,7 +131,7 @@ def write_state(folder: Folder, state: State) -> None:
     programme.commit_ids.add(programme.commit.id)
 
 
-def _current(folder: Folder, model: "OwnModel") -> State:
+def _current(folder: Folder, model: "OwnModel") -> SavedState:
     commit = folders.read(folder)
     record, files = commit.record, commit.files
     with folders.blaming_damage(Path(folder, folders.MANIFEST)):
@@ -155,7 +155,7 @@ def _current(folder: Folder, model: "OwnModel") -> State:
             commit_ids={commit.id},
         )
         policy = _restored(history, snapshot, model)
-    return State(history, policy, programme)
+    return SavedState(history, policy, programme)
 
 
 def _packed_posterior(posterior: "Posterior") -> Files:

@@ -9,10 +9,10 @@ from bayes_collab.errors import InputError
 from bayes_collab.history.segments import Segment
 from bayes_collab.storage import folder
 from bayes_collab.storage.folder import Record
-from bayes_collab.storage.state import State, read_state, write_state
+from bayes_collab.storage.state import SavedState, read_state, write_state
 
 
-def contents(state: State) -> Record:
+def contents(state: SavedState) -> Record:
     """The exports, dates, calls and settings held, as JSON values that name no user."""
     policy, history = state.policy, state.history
     exports = [_export(segment, history.date_order) for segment in history.segments]
@@ -40,7 +40,7 @@ def contents(state: State) -> Record:
     }
 
 
-def drop_export(path: Path, export: str) -> tuple[State, Segment]:
+def drop_export(path: Path, export: str) -> tuple[SavedState, Segment]:
     """Take an export, given by its file's name or its number, out of the state in this folder."""
     with folder.locked(path):
         state = read_state(path)
@@ -52,7 +52,7 @@ def drop_export(path: Path, export: str) -> tuple[State, Segment]:
     return state, segment
 
 
-def dismiss_outage(path: Path, number: int) -> State:
+def dismiss_outage(path: Path, number: int) -> SavedState:
     """Count the calls of this outage after all."""
     with folder.locked(path):
         outages = list((state := read_state(path)).history.outages)
@@ -64,7 +64,7 @@ def dismiss_outage(path: Path, number: int) -> State:
     return state
 
 
-def _save_changed(path: Path, state: State) -> None:
+def _save_changed(path: Path, state: SavedState) -> None:
     history, policy, programme = state
     policy.observe(history)
     programme.files = {}

@@ -20,7 +20,7 @@ from bayes_collab.io.outbox import Outbox, digest, waiting_parts
 from bayes_collab.io.roster_details import phone_column
 from bayes_collab.storage import folder
 from bayes_collab.storage.folder import Record
-from bayes_collab.storage.state import State, read_state, write_state
+from bayes_collab.storage.state import SavedState, read_state, write_state
 from bayes_collab.workflow import outcomes
 from bayes_collab.workflow.choosing_now import spent, wanted_calls, within_limits
 from bayes_collab.workflow.handed import handed
@@ -111,7 +111,7 @@ def _no_calls() -> pd.DataFrame:
     return pd.DataFrame(columns=list(_COLUMNS)).astype(_COLUMNS)
 
 
-def _take_back_unsent(state: State) -> list[Path]:
+def _take_back_unsent(state: SavedState) -> list[Path]:
     """Calls that a killed run recorded, but that never left its outbox. Returns any such outbox."""
     programme, found = state.programme, []
     for position, each in enumerate(programme.rounds):
@@ -127,7 +127,9 @@ def _take_back_unsent(state: State) -> list[Path]:
     return found
 
 
-def _import_results(order: Order, state: State, records: list[Record]) -> tuple[list[str], int]:
+def _import_results(
+    order: Order, state: SavedState, records: list[Record]
+) -> tuple[list[str], int]:
     """Returns the digests of the files that were not read before, and how many calls were new."""
     history, policy, programme = state
     seen = {each for record in records for each in record["results"]}
@@ -151,7 +153,7 @@ def _import_results(order: Order, state: State, records: list[Record]) -> tuple[
     return sorted(files.keys() - seen), imported.summary.counted if imported.summary else 0
 
 
-def _moment(order: Order, state: State) -> tuple[SoFar, Record]:
+def _moment(order: Order, state: SavedState) -> tuple[SoFar, Record]:
     """With the round's record of `due`."""
     history, _, programme = state
     zone, rounds = zone_of(programme.reading.get("timezone"), history), programme.rounds

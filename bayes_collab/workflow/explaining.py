@@ -17,7 +17,7 @@ from bayes_collab.models.optional import FollowsCalls
 from bayes_collab.policies.savable import PackedPosterior
 from bayes_collab.storage.folder import Record
 from bayes_collab.storage.migrations.dated_model import DatedMixture
-from bayes_collab.storage.state import State, unpacked_posterior
+from bayes_collab.storage.state import SavedState, unpacked_posterior
 from bayes_collab.workflow import outcomes
 from bayes_collab.workflow.importing import require_text_ids
 
@@ -41,7 +41,7 @@ class Explanation:
     reasons: list[str]
 
 
-def explain(state: State, user: str) -> Explanation:
+def explain(state: SavedState, user: str) -> Explanation:
     """Nothing is fitted: this reads the posterior that the state keeps."""
     history, policy, programme = state
     asked = as_ids([user.strip()], "user")
@@ -86,7 +86,7 @@ def _calls_to(user: pd.Index, history: CallHistory) -> pd.DataFrame:
     return standing.as_frame(own, history.view, user)
 
 
-def _rates(state: State, user: pd.Index, posterior: "Posterior | None") -> pd.DataFrame:
+def _rates(state: SavedState, user: pd.Index, posterior: "Posterior | None") -> pd.DataFrame:
     own, tails = state.history.counts.for_users(user), np.array([[1 - LEVEL], [1 + LEVEL]]) / 2
     table = pd.DataFrame({"calls": own.trials[0], "answered": own.successes[0]}, own.arms)
     if posterior is None:
@@ -102,7 +102,7 @@ def _rates(state: State, user: pd.Index, posterior: "Posterior | None") -> pd.Da
 
 
 def _reasons(
-    state: State, user: pd.Index, plan: pd.DataFrame, rates: pd.DataFrame, record: Record
+    state: SavedState, user: pd.Index, plan: pd.DataFrame, rates: pd.DataFrame, record: Record
 ) -> list[str]:
     if not len(plan):
         return [

@@ -23,7 +23,7 @@ from bayes_collab.io.options import ReadOptions, updated
 from bayes_collab.io.summary import Summary
 from bayes_collab.storage.folder import Record
 from bayes_collab.storage.programme import Programme
-from bayes_collab.storage.state import State
+from bayes_collab.storage.state import SavedState
 from bayes_collab.workflow.forgetting import Departures, forget_leavers
 from bayes_collab.workflow.handed import by_person
 from bayes_collab.workflow.job import Job, typed_ids
@@ -53,7 +53,7 @@ class Imported:
         return {k: v for k, v in self.options.to_plain().items() if k not in _NOT_REMEMBERED}
 
 
-def import_exports(job: Job, saved: State | None) -> Imported:
+def import_exports(job: Job, saved: SavedState | None) -> Imported:
     """Bring the history up to date, in memory, with this run's exports, covariates and erasures."""
     if not (saved or job.logs or job.roster):
         raise InputError("give a call log, a --roster, or a --state that has been saved")

@@ -7,7 +7,7 @@ from bayes_collab.history.outages import new_outages
 from bayes_collab.history.view import Outage
 from bayes_collab.policies.registry import POLICIES
 from bayes_collab.storage.programme import Programme
-from bayes_collab.storage.state import State
+from bayes_collab.storage.state import SavedState
 from bayes_collab.workflow.importing import Imported
 from bayes_collab.workflow.job import Job
 from bayes_collab.workflow.rosters import roster_columns
@@ -17,7 +17,7 @@ from bayes_collab.workflow.timing import Timing, timing_for
 @dataclass(frozen=True)
 class Observed:
     imported: Imported
-    state: State
+    state: SavedState
     is_first: bool  # there was no saved state
     is_same_round: bool  # nothing is new since the latest plan, so this one takes its place
     is_unchanged: bool  # nor has any count or setting, though people may have been forgotten
@@ -25,7 +25,7 @@ class Observed:
     outages: list[Outage]  # those found by this run
 
 
-def observe(job: Job, saved: State | None, imported: Imported) -> Observed:
+def observe(job: Job, saved: SavedState | None, imported: Imported) -> Observed:
     """Give the policy the new history, settings and arms."""
     history = imported.history
     policy = saved.policy if saved else POLICIES[job.kind].load()(history.counts.arms)
@@ -34,7 +34,9 @@ def observe(job: Job, saved: State | None, imported: Imported) -> Observed:
     timing = timing_for(job, latest, imported)
     programme.reading = imported.remembered
     outages = (
-        [] if timing.is_running else _screened(job, State(history, policy, programme), imported)
+        []
+        if timing.is_running
+        else _screened(job, SavedState(history, policy, programme), imported)
     )
     policy.observe(history)
     policy.reconfigure(**job.settings)
@@ -58,12 +60,12 @@ def observe(job: Job, saved: State | None, imported: Imported) -> Observed:
     programme.erase_forgotten(history)
     if not policy.checkpoint().arrays:  # its chains held forgotten users or another model's sites
         programme.drop_chains()
-    state = State(history, policy, programme)
+    state = SavedState(history, policy, programme)
     is_unchanged = is_same_round and not is_changed
     return Observed(imported, state, not saved, is_same_round, is_unchanged, timing, outages)
 
 
-def _screened(job: Job, state: State, imported: Imported) -> list[Outage]:
+def _screened(job: Job, state: SavedState, imported: Imported) -> list[Outage]:
     """Take any new outages out of the calls that count."""
     history = state.history
     if not (imported.has_new_calls or job.by) or history.last_day is None:

@@ -13,7 +13,7 @@ from bayes_collab.io.cells import plain
 from bayes_collab.storage.folder import Record
 from bayes_collab.storage.pilot_columns import BY
 from bayes_collab.storage.programme import Programme
-from bayes_collab.storage.state import State
+from bayes_collab.storage.state import SavedState
 from bayes_collab.workflow import outcomes
 from bayes_collab.workflow.job import Job
 from bayes_collab.workflow.limits import Limits
@@ -34,7 +34,7 @@ class Pilot:
     week: int = 0  # of the round being planned, from 0. A week may have several rounds
 
     @classmethod
-    def kept_by(cls, state: State) -> "Pilot | None":
+    def kept_by(cls, state: SavedState) -> "Pilot | None":
         """The latest pilot, even if it has ended. Its members are spelt as in the history."""
         rounds = state.programme.rounds
         if not (records := [each["pilot"] for each in rounds if each.get("pilot")]):
@@ -45,7 +45,7 @@ class Pilot:
 
     @classmethod
     def saved(
-        cls, state: State, first_round: int, shares: tuple[float, ...], rota: list[list[str]]
+        cls, state: SavedState, first_round: int, shares: tuple[float, ...], rota: list[list[str]]
     ) -> "Pilot":
         """With any draws that were made for it, even for a plan that has since been replaced."""
         if (table := state.programme.table(f"pilot-{first_round + 1}")) is None:
@@ -79,7 +79,9 @@ def control_share(job: Job, programme: Programme) -> float:
     return latest["share"] if job.control is None and latest else job.control or 0
 
 
-def pilot_for(job: Job, state: State, people: pd.DataFrame, position: int, limits: Limits) -> Pilot:
+def pilot_for(
+    job: Job, state: SavedState, people: pd.DataFrame, position: int, limits: Limits
+) -> Pilot:
     """The pilot once the round at this position is planned for these people, who have covariates.
 
     One that starts after another has ended draws everyone anew.

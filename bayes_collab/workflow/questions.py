@@ -16,7 +16,7 @@ from bayes_collab.history.users import find
 from bayes_collab.reports import impact_words
 from bayes_collab.storage import pilot_columns
 from bayes_collab.storage.folder import Folder, Record
-from bayes_collab.storage.state import State, read_state
+from bayes_collab.storage.state import SavedState, read_state
 from bayes_collab.workflow import outcomes
 from bayes_collab.workflow.handed import handed
 from bayes_collab.workflow.importing import import_exports
@@ -29,7 +29,7 @@ _BEGUN_SHARE = 0.1  # of a group, below which a week's calls are only strays fro
 
 
 def impact(
-    state: Folder | State,
+    state: Folder | SavedState,
     *,
     by: pd.DataFrame | None = None,
     rule: DropOutRule | None = None,
@@ -48,7 +48,7 @@ def impact(
         The tables `overall`, `looks`, `by_week`, `hardest`, `by_column` and `returned`. If the
         groups' planned calls did not come back alike, `withheld` is true and there are no gains.
     """
-    held = state if isinstance(state, State) else read_state(state)
+    held = state if isinstance(state, SavedState) else read_state(state)
     pilot_columns.keep_named(held.programme, held.history.covariates)
     if (pilot := Pilot.kept_by(held)) is None:
         raise InputError("the state has had no control group. Start one with `plan --control 0.2`")
@@ -64,7 +64,7 @@ def impact(
 
 
 def breakdown_columns(
-    state: State, roster: Path | None, names: Sequence[str]
+    state: SavedState, roster: Path | None, names: Sequence[str]
 ) -> pd.DataFrame | None:
     """For `impact`. What members had on joining comes first, as a roster lacks those who left."""
     pilot_columns.keep_named(state.programme, state.history.covariates, names)
@@ -81,7 +81,7 @@ def history_of(logs: Sequence[str], reading: Record) -> CallHistory:
     return import_exports(job, None).history
 
 
-def _weeks(state: State, pilot: Pilot) -> Iterator[tuple[int, pd.DataFrame]]:
+def _weeks(state: SavedState, pilot: Pilot) -> Iterator[tuple[int, pd.DataFrame]]:
     """The pilot's finished weeks, for `measure_impact`. One with no export is skipped."""
     history, rounds, first = state.history, state.programme.rounds, pilot.first_round
     design = pilot.design.enrolled()
@@ -121,7 +121,7 @@ def _weeks(state: State, pilot: Pilot) -> Iterator[tuple[int, pd.DataFrame]]:
 
 
 def _attempts(
-    state: State, position: int, users: pd.Index, is_replaced: bool
+    state: SavedState, position: int, users: pd.Index, is_replaced: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, str | None]:
     """Who is in a plan, their attempts, those before any later plan began, and their last date.
 

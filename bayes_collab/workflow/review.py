@@ -10,7 +10,7 @@ from bayes_collab.data.ids import located
 from bayes_collab.evaluation.pilots.design import CONTROL
 from bayes_collab.history.users import find
 from bayes_collab.storage.folder import Record
-from bayes_collab.storage.state import State
+from bayes_collab.storage.state import SavedState
 from bayes_collab.workflow import outcomes
 from bayes_collab.workflow.handed import handed
 
@@ -33,7 +33,7 @@ class Review(NamedTuple):
     budget: float | None
 
 
-def review(state: State, before: int) -> Review | None:
+def review(state: SavedState, before: int) -> Review | None:
     """Of the latest of the first `before` rounds whose calls have come in."""
     history, rounds = state.history, state.programme.rounds[:before]
     for position in reversed(range(len(rounds))[-_LOOKED_BACK:]):
@@ -50,7 +50,7 @@ def review(state: State, before: int) -> Review | None:
     return None
 
 
-def _reviewed(state: State, position: int, calls: outcomes.Calls) -> Review | None:
+def _reviewed(state: SavedState, position: int, calls: outcomes.Calls) -> Review | None:
     history, record = state.history, state.programme.rounds[position]
     plan, known = state.programme.planned_calls(position + 1), history.counts
     if plan is None or not len(plan):

@@ -12,7 +12,7 @@ from bayes_collab.history.users import find
 from bayes_collab.io.cells import plain
 from bayes_collab.io.roster import numbers_if_all, read_roster_columns, without_gaps
 from bayes_collab.storage import pilot_columns
-from bayes_collab.storage.state import State
+from bayes_collab.storage.state import SavedState
 from bayes_collab.workflow.job import Job
 
 
@@ -45,7 +45,7 @@ def is_same_table(ours: pd.DataFrame | pd.Index | None, theirs: object) -> bool:
     return ours is theirs or (ours is not None and ours.equals(theirs))
 
 
-def named_columns(job: Job, state: State, users: pd.Index) -> pd.DataFrame:
+def named_columns(job: Job, state: SavedState, users: pd.Index) -> pd.DataFrame:
     """Those of `--by` and the covariates, for a pilot or a report. No other is ever used."""
     pilot_columns.keep_named(state.programme, state.history.covariates, job.by)
     columns = roster_columns(state, job.roster, job.by, users)
@@ -56,7 +56,12 @@ def named_columns(job: Job, state: State, users: pd.Index) -> pd.DataFrame:
 
 
 def roster_columns(
-    state: State, roster: Path | None, names: Sequence[str], users: pd.Index, *, all_: bool = True
+    state: SavedState,
+    roster: Path | None,
+    names: Sequence[str],
+    users: pd.Index,
+    *,
+    all_: bool = True,
 ) -> pd.DataFrame:
     """The named columns, with a row for each user. Without `all_`, those that the roster has."""
     if names and roster is None and all_:
@@ -83,7 +88,7 @@ def spelt_as(table: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
     return table.rename(columns={held[plain(name)]: name for name in others})
 
 
-def for_users(table: pd.DataFrame, users: pd.Index, state: State) -> pd.DataFrame:
+def for_users(table: pd.DataFrame, users: pd.Index, state: SavedState) -> pd.DataFrame:
     """The table's row for each of these users, however it spells them, or else an empty one."""
     if not isinstance(table, pd.DataFrame) or not table.index.is_unique:
         raise InputError("by must be a DataFrame with one row for each user, indexed by user")

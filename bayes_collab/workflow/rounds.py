@@ -21,7 +21,7 @@ from bayes_collab.planning.scores import Scorer
 from bayes_collab.planning.shared_phones import kept_apart
 from bayes_collab.policies.savable import SavablePolicy
 from bayes_collab.storage.folder import Record
-from bayes_collab.storage.state import State
+from bayes_collab.storage.state import SavedState
 from bayes_collab.workflow import outcomes
 from bayes_collab.workflow.job import Job
 from bayes_collab.workflow.limits import Limits, calendar_of, limits_for, request_for
@@ -60,7 +60,7 @@ class Task:
     pooling: Record = field(default_factory=dict)
 
     @property
-    def state(self) -> State:
+    def state(self) -> SavedState:
         return self.observed.state
 
     @property

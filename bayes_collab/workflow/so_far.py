@@ -12,7 +12,7 @@ from bayes_collab.data.ordered import DAY
 from bayes_collab.evaluation.pilots.design import CONTROL
 from bayes_collab.history.users import find
 from bayes_collab.planning.calendar import Calendar
-from bayes_collab.storage.state import State
+from bayes_collab.storage.state import SavedState
 from bayes_collab.workflow import outcomes
 from bayes_collab.workflow.handed import SKEW, minutes_of
 from bayes_collab.workflow.limits import Limits, calendar_of
@@ -26,7 +26,7 @@ Who = Bool[np.ndarray, " people"]
 class SoFar:
     """`now` is in minutes since 1970. `handed` has the calls of all the week's rounds."""
 
-    state: State
+    state: SavedState
     position: int
     week: list[int]  # the positions of the week's rounds
     handed: pd.DataFrame

@@ -11,14 +11,14 @@ from bayes_collab.history import CallHistory, standing
 from bayes_collab.history.dead_numbers import have_died
 from bayes_collab.history.users import find
 from bayes_collab.io.roster_details import DATES
-from bayes_collab.storage.state import State
+from bayes_collab.storage.state import SavedState
 from bayes_collab.workflow import outcomes
 from bayes_collab.workflow.limits import Limits, for_dialler
 
 _RECENT_CALLS = 6
 
 
-def visits(state: State, rule: DropOutRule, weeks: int) -> pd.DataFrame:
+def visits(state: SavedState, rule: DropOutRule, weeks: int) -> pd.DataFrame:
     """`dropout_risk` of the people in the latest plan, with what a visitor needs to know.
 
     Dead numbers lead, since no call will reach them. Then come those who can still be kept from

@@ -12,7 +12,7 @@ from bayes_collab.io.plan_file import write_plan
 from bayes_collab.planning.scores import Scorer
 from bayes_collab.policies.savable import SavablePolicy
 from bayes_collab.storage import folder
-from bayes_collab.storage.state import State, read_state, write_state
+from bayes_collab.storage.state import SavedState, read_state, write_state
 from bayes_collab.workflow.importing import import_exports
 from bayes_collab.workflow.job import Job
 from bayes_collab.workflow.limits import for_dialler
@@ -58,13 +58,13 @@ class Week:
 
 
 @contextmanager
-def opened(path: Path | None) -> Iterator[State | None]:
+def opened(path: Path | None) -> Iterator[SavedState | None]:
     """The state in this folder, if there is one. No other run can change it meanwhile."""
     with folder.locked(path) if path else nullcontext():
         yield read_state(path) if path and folder.commit_id(path) else None
 
 
-def run(job: Job, saved: State | None, machines: Machines, clock: Stopwatch) -> Week:
+def run(job: Job, saved: SavedState | None, machines: Machines, clock: Stopwatch) -> Week:
     """Run the job on the state that `opened` gave. Nothing is written until the plan is made."""
     imported = import_exports(job, saved)  # from exports to the history,
     observed = observe(job, saved, imported)  # which the policy observes,

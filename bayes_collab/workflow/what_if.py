@@ -12,7 +12,7 @@ from bayes_collab.errors import InputError
 from bayes_collab.planning.plan import Plan
 from bayes_collab.planning.request import Request
 from bayes_collab.planning.scores import Scorer, slices
-from bayes_collab.storage.state import State
+from bayes_collab.storage.state import SavedState
 from bayes_collab.workflow.importing import import_exports
 from bayes_collab.workflow.job import Job
 from bayes_collab.workflow.observing import observe
@@ -32,7 +32,7 @@ class Outcome(NamedTuple):
 class Budgets:
     """Plans for everyone in the state's latest round, within its limits other than the budget."""
 
-    def __init__(self, state: State, folder: Path) -> None:
+    def __init__(self, state: SavedState, folder: Path) -> None:
         if not state.programme.latest.get("start"):
             raise InputError(
                 "a budget needs a calendar, and the state's latest plan has none. "

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ from bayes_collab.inference.settings import FitSettings
 from bayes_collab.inference.verdict import Verdict
 from bayes_collab.models.rates import PerCell, PerDraw
 from bayes_collab.models.tracing import NumPyroModel
+from bayes_collab.progress import shown
 
 _SHOWN_ARMS = 24
 
@@ -218,7 +220,8 @@ class Posterior:
 
     def extend(self, draws: int | None = None, *, progress: bool = False) -> "Posterior":
         """A new posterior, gated again, whose chains are longer by `draws`, or twice as long."""
-        longer = Posterior(*extended(self.fit, self.verdict, draws, progress=progress))
+        with shown() if progress else nullcontext():
+            longer = Posterior(*extended(self.fit, self.verdict, draws, progress=progress))
         self.fit.settings.gate.enforce(longer.verdict, "Use this posterior for diagnosis only.")
         return longer
 
