@@ -54,9 +54,7 @@ def at_risk(
         f"{len(coming):,} of the others have a chance of {min_chance:.0%} or more.",
     ]
     if dead := int(risk["is_dead"].sum()):
-        lines.append(
-            f"{dead:,} number(s) have long been dead. They get one call a week, and need a visit."
-        )
+        lines.append(f"{dead:,} number(s) have long been dead, and need a visit.")
     if len(first := listed[listed["is_dead"] | ~listed["already"]].head(_SHOWN)):
         names = {
             "user": "user",
