@@ -183,6 +183,15 @@ def unpacked_posterior(packed: PackedPosterior) -> "Posterior | None":
     return posterior
 
 
+def trusted_posterior(programme: Programme) -> "Posterior | None":
+    """That of the latest fit, if it passed the gate and can still give rates."""
+    from bayes_collab.storage.migrations.dated_model import DatedMixture
+
+    found = unpacked_posterior(PackedPosterior(programme.files))
+    is_trusted = found and found.verdict.passed and not isinstance(found.fit.model, DatedMixture)
+    return found if is_trusted else None
+
+
 def _with_order(posterior: "Posterior", ordered: OrderedCalls | None) -> "Posterior":
     fit = replace(posterior.fit, observations=replace(posterior.fit.observations, ordered=ordered))
     return type(posterior)(fit, posterior.verdict)

@@ -18,9 +18,8 @@ from bayes_collab.planning.calendar import Calendar
 from bayes_collab.planning.retries import rest_of_week
 from bayes_collab.planning.room import Room
 from bayes_collab.planning.scores import LookAhead
-from bayes_collab.policies.savable import PackedPosterior
 from bayes_collab.progress import stage
-from bayes_collab.storage.state import unpacked_posterior
+from bayes_collab.storage.state import trusted_posterior
 from bayes_collab.workflow.limits import enrolled_on
 from bayes_collab.workflow.so_far import SoFar, Who
 
@@ -125,10 +124,10 @@ def _chosen_again(now: SoFar) -> tuple[np.ndarray, pd.DataFrame] | None:
     """The people whose retries were chosen again, and those of their calls that are due."""
     history, _, programme = now.state
     is_missed = now.is_free & (now.calls > 0) & (now.rows >= 0) & ~now.is_control
-    if not is_missed.any() or history.ordering is None:
+    if not is_missed.any() or history.ordering is None or not programme.files:
         return None
-    posterior = unpacked_posterior(PackedPosterior(programme.files))
-    if posterior is None or not posterior.verdict.passed or not posterior.fit.model.reads_order:
+    posterior = trusted_posterior(programme)
+    if posterior is None or not posterior.fit.model.reads_order:
         return None
     # The same people each time, so that a choice to wait is not undone by the plan.
     people = np.random.default_rng(_STREAM).permutation(len(now.people))

@@ -133,6 +133,8 @@ def _import_results(
     """Returns the digests of the files that were not read before, and how many calls were new."""
     history, policy, programme = state
     seen = {each for record in records for each in record["results"]}
+    if absent := [path for path in order.results if not Path(path).is_file()]:
+        raise InputError(f"cannot read {absent[0]}: there is no such file")
     files = {digest(path): str(path) for path in map(Path, order.results) if path.stat().st_size}
     logs = [path for key, path in files.items() if key not in seen]
     if not logs and not order.reading:

@@ -14,10 +14,8 @@ from bayes_collab.evaluation.pilots.design import CONTROL
 from bayes_collab.history import CallHistory, standing
 from bayes_collab.history.users import find
 from bayes_collab.models.optional import FollowsCalls
-from bayes_collab.policies.savable import PackedPosterior
 from bayes_collab.storage.folder import Record
-from bayes_collab.storage.migrations.dated_model import DatedMixture
-from bayes_collab.storage.state import SavedState, unpacked_posterior
+from bayes_collab.storage.state import SavedState, trusted_posterior
 from bayes_collab.workflow import outcomes
 from bayes_collab.workflow.importing import require_text_ids
 
@@ -58,11 +56,7 @@ def explain(state: SavedState, user: str) -> Explanation:
     if find(asked, history.counts.users, history.rules, strict=True)[0] < 0 and not len(plan):
         raise InputError(f"user {user!r} is in neither the calls nor the latest plan")
     known, record = history.known_as(asked), programme.latest
-    posterior = unpacked_posterior(PackedPosterior(programme.files))
-    if posterior is not None and (
-        not posterior.verdict.passed or isinstance(posterior.fit.model, DatedMixture)
-    ):
-        posterior = None
+    posterior = trusted_posterior(programme)
     rates = _rates(state, known, posterior)
     reasons = _reasons(state, known, plan, rates, record)
     if posterior is None and policy.verdict is not None:

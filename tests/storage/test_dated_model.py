@@ -64,3 +64,14 @@ def test_a_state_carries_on_under_the_call_model(name, tmp_path, monkeypatch):
     policy = bc.load("state")
     assert len(policy.posterior.fit.observations.ordered) == policy.counts.trials.sum() > 300
     assert len(policy.verdicts) == 2
+
+
+@pytest.mark.filterwarnings("ignore::bayes_collab.Notice")
+def test_due_runs_the_plan_that_the_release_made(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(FILES / "dated-state", "state")
+    Path("results.csv").write_text("user,arm,time,reward\nm0,12h00-14h00,2026-01-19 12:05,0\n")
+    command("due --state state --at '2026-01-19 12:00' --out now.csv")
+    assert "\nm0,1,12h00-14h00," in Path("now.csv").read_text()
+    command("due results.csv --state state --at '2026-01-19 18:00' --out now.csv")
+    assert "\nm0,2,18h00-20h00," in Path("now.csv").read_text()
