@@ -56,7 +56,10 @@ class _Stage(tqdm):
         self._name, self._tally = name, Counter() if done is None else done
         before = self._tally[name]
         size = {"initial": before, "total": before + total if total else None}
-        super().__init__(desc=name, unit=unit, unit_scale=True, smoothing=0.02, **size, **options)
+        if unit == "draw" and "file" not in options:  # a delay would blink between its stages
+            options = options | {"delay": 0}
+        style = {"desc": name, "unit": unit, "unit_scale": unit != "draw", "smoothing": 0.02}
+        super().__init__(**style, **size, **options)
 
     def __exit__(self, *error: Any) -> None:
         self._tally[self._name] = self.n

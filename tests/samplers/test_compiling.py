@@ -103,6 +103,7 @@ def test_a_fit_sees_a_change_to_what_the_model_closes_over(capsys):
         shown = capsys.readouterr().err
         assert ("compiling" in shown) == compiles
         assert "0/1600" in shown, "the warm-up's bar counts the draws that follow it"
+        assert shown.count(" 0/1600") == 1, "and it does not start again for them"
 
 
 @pytest.mark.slow
