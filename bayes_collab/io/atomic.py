@@ -1,6 +1,7 @@
 """Writing a file so that a reader, or a crash, sees the old one or the new one and no other."""
 
 import glob
+import hashlib
 import os
 import secrets
 import shutil
@@ -45,6 +46,11 @@ def drafts(path: Path) -> list[Path]:
     """What killed writers of `path` left behind, which may hold users who are forgotten later."""
     target = path.resolve()
     return list(target.parent.glob(f".{glob.escape(target.name[:50])}.*.part"))
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def remove(paths: Iterable[Path]) -> list[Path]:

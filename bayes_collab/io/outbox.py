@@ -12,7 +12,7 @@ from itertools import count, takewhile
 from pathlib import Path
 
 from bayes_collab.errors import InputError
-from bayes_collab.io.atomic import sync_folder
+from bayes_collab.io.atomic import sha256_of, sync_folder
 from bayes_collab.io.diallers import Calls, Format
 
 
@@ -79,5 +79,4 @@ def waiting_parts(folder: Path) -> list[int]:
 
 
 def digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+    return sha256_of(path)[:16]

@@ -23,7 +23,7 @@ import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
 
 from bayes_collab.errors import InputError, is_out_of_memory, notify
-from bayes_collab.io.atomic import drafts, remove, replacing, sync_folder
+from bayes_collab.io.atomic import drafts, remove, replacing, sha256_of, sync_folder
 
 VERSION = 2
 FORMAT = "bayes-collab state"
@@ -93,7 +93,7 @@ def commit_id(folder: Folder) -> str | None:
             "from a backup, or rebuild it from the exports in a new folder and forget again those "
             "who had opted out"
         )
-    return None if head is None else _sha256(head)
+    return None if head is None else sha256_of(head)
 
 
 def read(folder: Folder) -> Commit:
@@ -120,7 +120,7 @@ def read(folder: Folder) -> Commit:
         if path.read_bytes() != content:  # a writer has just cleared the files that it replaced
             return read(folder)
         raise
-    if (old := Path(folder, OLD_STATE)).exists() and _sha256(old) != manifest["replaces"]:
+    if (old := Path(folder, OLD_STATE)).exists() and sha256_of(old) != manifest["replaces"]:
         raise InputError(
             f"{folder} holds two states: {MANIFEST}, and a {OLD_STATE} from an earlier release. "
             "Move away the one that you do not want"
@@ -139,7 +139,7 @@ def write(folder: Folder, record: Record, files: Files, earlier: Commit | None =
             known[place] = hashlib.sha256(content).hexdigest()
         digests[name] = known[place]
     manifest = {"format": FORMAT, "version": VERSION, "state": record, "files": digests}
-    manifest["replaces"] = _sha256(old) if old.exists() else None
+    manifest["replaces"] = sha256_of(old) if old.exists() else None
     text = json.dumps(manifest | {"sha256": _checksum(manifest)}, allow_nan=False).encode()
     held = commit_id(path)
     is_undisturbed = earlier is not None and earlier.id == held
@@ -151,7 +151,7 @@ def write(folder: Folder, record: Record, files: Files, earlier: Commit | None =
                 file.write(text)
         for name, digest in digests.items():
             target = _path(path, name, digest)
-            if not (target.exists() and (is_undisturbed or _sha256(target) == digest)):
+            if not (target.exists() and (is_undisturbed or sha256_of(target) == digest)):
                 with replacing(target, private=True) as file:
                     file.write(files[name])
         if held is None:
@@ -226,15 +226,10 @@ def _checked(folder: Folder, digests: dict[str, str], manifest: bytes) -> Files:
         is_parquet = path.suffix == ".parquet"
         if is_parquet and hashed >= _HASHED_BYTES:
             pq.read_metadata(path)  # which a file that was cut short has lost
-        elif _sha256(path) != expected[path]:
+        elif sha256_of(path) != expected[path]:
             raise ValueError(f"{_FILES}/{path.name} has changed")
         hashed += is_parquet * mapped[path].size
     return {name: mapped[path] for name, path in paths.items()}
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _checksum(manifest: Record) -> str:
@@ -262,7 +257,7 @@ def _clear_garbage(folder: Path) -> list[Path]:
         except (OSError, ValueError, LookupError, TypeError, AttributeError):
             return []  # its files may be all that is left of a damaged state
     garbage = [path for path in _stored(folder) if path not in kept]
-    if replaced and (old := folder / OLD_STATE).exists() and _sha256(old) == replaced:
+    if replaced and (old := folder / OLD_STATE).exists() and sha256_of(old) == replaced:
         garbage.append(old)
     garbage += [draft for name in (MANIFEST, OLD_STATE, _FIRST) for draft in drafts(folder / name)]
     return remove(garbage) or remove([folder / _FIRST])  # last, as it vouches for the others

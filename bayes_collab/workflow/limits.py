@@ -146,10 +146,8 @@ def limits_for(job: Job, observed: Observed, earlier: Limits) -> Limits:
     reading: Record = {"user": programme.reading.get("user"), "rules": history.rules}
     if job.roster:
         roster = read_roster(job.roster, **reading)
-        table, stays = (
-            read_details(job.roster, **reading, date_order=history.date_order),
-            ~history.is_barred(roster),
-        )
+        table = read_details(job.roster, **reading, date_order=history.date_order)
+        stays = ~history.is_barred(roster)
         roster, details = roster[stays], _tidied(table[stays]) if len(table) else None
         if names := job.carry or ([] if carried is None else list(carried)):
             carried = read_roster_columns(job.roster, names, **reading)
@@ -249,16 +247,12 @@ def request_for(
     try:
         if limits.details is not None and not limits.details.columns.intersection(DATES).empty:
             details = limits.details_of(asked, rules)
-            on_days = (
-                _callable_days(policy, limits, clock, details, allowed, users)
-                if days is None
-                else None
-            )
-            stays = (enrolled_on(details, np.asarray(days)) if on_days is None else on_days).any(
-                axis=1
-            )
+            if days is None:
+                is_enrolled = _callable_days(policy, limits, clock, details, allowed, users)
+                is_enrolled = is_enrolled[stays := is_enrolled.any(axis=1)]
+            else:
+                stays = enrolled_on(details, days).any(axis=1)
             users, asked = users[stays], asked[stays]
-            is_enrolled = None if on_days is None else on_days[stays]
             options["allowed"] = None if allowed is None else allowed[allowed.index.isin(users)]
         request = policy.request(users, attempts=limits.attempts, **options | clock)
     except InputError as error:
