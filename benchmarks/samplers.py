@@ -26,7 +26,7 @@ import bayes_collab as bc
 from bayes_collab.cli.fit_options import use_compilation_cache
 from bayes_collab.data.counts import Counts
 from bayes_collab.evaluation import simulate
-from bayes_collab.inference import statistics
+from bayes_collab.inference import arviz_bridge
 from bayes_collab.inference.monitoring import monitored_cells
 from bayes_collab.policies.baselines import ShrunkBeta, Uniform
 from benchmarks.common import ROOT, print_table
@@ -63,7 +63,7 @@ def measure(name: str, counts: Counts) -> dict[str, tuple]:
         theta = RIVALS[name](MODEL, counts)
         seconds = time.process_time() - start
         rows, arms = monitored_cells(counts.trials.shape, np.random.default_rng(0))
-        ess = np.quantile(statistics.ess(theta[:, :, rows, arms], "bulk"), 0.05)
+        ess = np.quantile(arviz_bridge.ess(theta[:, :, rows, arms], "bulk"), 0.05)
         return {LONG: (theta.mean((0, 1), float), theta.std((0, 1), float), ess, seconds)}
     found = {}
     for length, sampler in {

@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Float
 
-from bayes_collab.inference import statistics
+from bayes_collab.inference import arviz_bridge
 
 # Below this, a chain's ESS is too rough a guess to give the error of its mean.
 _LEAST_ESS_ALONE = 10
@@ -21,7 +21,7 @@ def are_in_separate_modes(draws: Float[np.ndarray, "chains draws"]) -> bool:
     >>> are_in_separate_modes(draws + [[0], [0], [0], [3]]), are_in_separate_modes(draws.cumsum(1))
     (True, False)
     """
-    ess = statistics.ess(draws.T[None], "bulk")  # each chain as a quantity of its own
+    ess = arviz_bridge.ess(draws.T[None], "bulk")  # each chain as a quantity of its own
     if not np.median(ess) >= _LEAST_ESS_ALONE:
         return False
     squared_error = np.mean(draws.var(axis=1) / ess)

@@ -18,7 +18,7 @@ from bayes_collab.errors import (
     require_one_of,
     require_whole,
 )
-from bayes_collab.inference import arviz_bridge, statistics
+from bayes_collab.inference import arviz_bridge
 from bayes_collab.inference.diagnosis import are_in_separate_modes
 from bayes_collab.inference.verdict import APART_RHAT, Diagnosis, Verdict, judged
 
@@ -147,9 +147,9 @@ class Gate:
         diagnosis: Diagnosis | None = "defect"
         pareto_k = None
         if not (reasons := _defects(draws, table.index)):
-            table["rhat"] = statistics.rhat(draws)
-            table["ess_bulk"] = statistics.ess(draws, "bulk")
-            table["ess_tail"] = statistics.ess(draws, "tail")
+            table["rhat"] = arviz_bridge.rhat(draws)
+            table["ess_bulk"] = arviz_bridge.ess(draws, "bulk")
+            table["ess_tail"] = arviz_bridge.ess(draws, "tail")
             is_long_enough = (table[["ess_bulk", "ess_tail"]] >= self.ess).all(axis=1)
             table["passed"] = (table["rhat"] <= self.rhat) & is_long_enough
             diagnosis, reasons = self._shortfalls(draws, table, has_rank)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayes_collab.data.observations import Observations
 from bayes_collab.errors import InputError
-from bayes_collab.inference import statistics
+from bayes_collab.inference import arviz_bridge
 from bayes_collab.inference.gate import Gate
 from bayes_collab.inference.settings import FitSettings
 from bayes_collab.inference.verdict import Verdict
@@ -130,7 +130,7 @@ def _vector_values(name: str, site: np.ndarray, gate: Gate) -> Arrays:
         return {key: x for key, x in values.items() if not (x == x.flat[0]).all()} or values
 
     def least_ess(values: Arrays) -> float:
-        return statistics.ess(np.stack(list(values.values()), axis=-1), "bulk").min()
+        return arviz_bridge.ess(np.stack(list(values.values()), axis=-1), "bulk").min()
 
     values = moving(_values(name, site))
     axes = [axis for axis in range(2, site.ndim) if 1 < site.shape[axis] <= _MOST_LABELS]

@@ -12,7 +12,7 @@ from scipy.special import softmax
 import bayes_collab as bc
 from bayes_collab.data.counts import Counts
 from bayes_collab.data.observations import Observations
-from bayes_collab.inference.statistics import ess
+from bayes_collab.inference.arviz_bridge import ess
 from bayes_collab.models.blocks import Layout
 from bayes_collab.models.equilibration import equilibrated
 from bayes_collab.samplers.protocol import State

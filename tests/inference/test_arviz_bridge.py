@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from bayes_collab.inference.arviz_bridge import az
-from bayes_collab.inference.statistics import ess, rhat
+from bayes_collab.inference.arviz_bridge import az, ess, rhat
 
 
 @pytest.mark.parametrize("length", [4, 5, 7, 8, 10, 13, 150, 151])
