@@ -17,7 +17,7 @@ _HOPELESS_K = 0.7  # looking again and again at a worse one would let it pass by
 _LINEAGE_ALLOWANCE = 4  # times the gate's longest chain: about what tempering would cost
 
 _RESAMPLED = "Each chain went on from its own draws of the last round, by sequential Monte Carlo."
-_SHORTENED = "Too many transitions diverged, so the chains went on with smaller steps."
+SHORTENED = "Too many transitions diverged, so the chains went on with smaller steps."
 TEMPERED = "The chains mixed slowly, and went on by parallel tempering."
 
 
@@ -40,7 +40,7 @@ def sample_until_passed(
         if verdict.passed or _is_hopeless(verdict) or not gate.extensions:
             break
         if verdict.diagnosis == "divergences" and run.shorten_steps():
-            draws, note = run.sample(verdict.draws), _SHORTENED
+            draws, note = run.sample(verdict.draws), SHORTENED
         elif run.resampled_length and (more := _further(verdict, lengths[-1])) is not None:
             if not more:
                 break
@@ -61,22 +61,27 @@ def sample_until_passed(
     if was_costly and (verdict.passed or _is_only_short(verdict)):
         scale = max(_ESS_MARGIN * gate.ess / _least_ess(verdict), _FASTEST_SHRINKING)
         run.carry(draws, max(length, min(int(scale * verdict.draws), lengths[-1] // 2)))
-    return draws, replace(verdict, notes=(*verdict.notes, note)) if note else verdict
+    return draws, _noting(verdict, note)
 
 
 def sample_briefly(
     run: Run | ImportanceRun, length: int, monitor: Monitor
 ) -> tuple[Draws, Verdict]:
     """The same with no tempering, and giving up as soon as a few doublings would not do."""
-    gate, draws = monitor.gate, run.sample(length)
+    gate, draws, note = monitor.gate, run.sample(length), None
     longest = length << min(gate.extensions, _QUICK_EXTENSIONS)
     while True:
         verdict = monitor.judge(draws, with_cells=False)
         verdict = monitor.judge(draws) if verdict.passed else verdict
-        if verdict.passed or verdict.draws >= longest or verdict.diagnosis != "too few draws":
-            return draws, verdict
-        if _ESS_MARGIN * _least_ess(verdict) * longest / verdict.draws < gate.ess:
-            return draws, verdict
+        has_diverged = verdict.diagnosis == "divergences" and gate.extensions
+        if has_diverged and isinstance(run, Run) and run.shorten_steps():
+            note = SHORTENED
+        elif (
+            verdict.diagnosis != "too few draws"
+            or verdict.draws >= longest
+            or _ESS_MARGIN * _least_ess(verdict) * longest / verdict.draws < gate.ess
+        ):
+            return draws, _noting(verdict, note)
         draws = run.sample(verdict.draws)
 
 
@@ -112,6 +117,10 @@ def _further(verdict: Verdict, longest: int) -> int | None:
     is_due = verdict.draws >= longest >= _FAIR_TRIAL
     limit = _LINEAGE_ALLOWANCE * longest if is_due else longest
     return min(verdict.draws, limit - verdict.draws)
+
+
+def _noting(verdict: Verdict, note: str | None) -> Verdict:
+    return replace(verdict, notes=(*verdict.notes, note)) if note else verdict
 
 
 def _is_only_short(verdict: Verdict) -> bool:

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from bayes_collab.errors import InputError, require_whole
-from bayes_collab.inference.convergence import TEMPERED, needs_tempering
+from bayes_collab.inference.convergence import SHORTENED, TEMPERED, needs_tempering
 from bayes_collab.inference.many_users.anchoring import AnchoredPosterior
 from bayes_collab.inference.monitoring import Monitor, cells_named, population_means
 from bayes_collab.inference.posterior.fit import Fit
@@ -50,11 +50,14 @@ def extended(
     )
     # Plain draws would not keep up the pace of tempered ones.
     growth = 1 if "swap_acceptance" in fit.draws.statistics else 1 + draws / length
-    is_tempered = False
-    if isinstance(run, Run) and (
-        is_tempered := needs_tempering(run, verdict, settings.gate, growth)
-    ):
-        run.temper()
+    cures = []
+    if isinstance(run, Run):
+        has_diverged = verdict.diagnosis == "divergences" or SHORTENED in verdict.notes
+        if has_diverged and run.shorten_steps():
+            cures.append(SHORTENED)
+        if needs_tempering(run, verdict, settings.gate, growth):
+            run.temper()
+            cures.append(TEMPERED)
     is_sample = len(fit.fitted_users) < len(fit.table.users)
     means = population_means(
         settings, fit.observations, is_sample=is_sample, is_anchored=bool(fit.draws.anchor)
@@ -65,7 +68,7 @@ def extended(
     if not latest.passed and (alone := monitor.judge(added)).passed:
         kept, latest = added, alone
     kept = kept._replace(anchor=fit.draws.anchor, users=fit.draws.users, power=fit.draws.power)
-    notes = tuple(dict.fromkeys(latest.notes + verdict.notes + (TEMPERED,) * is_tempered))
+    notes = tuple(dict.fromkeys((*latest.notes, *verdict.notes, *cures)))
     return replace(fit, draws=kept, monitored=monitor.quantities(kept)), replace(
         latest, notes=notes
     )

@@ -277,4 +277,5 @@ def _pareto_k(log_ratios: np.ndarray) -> float:
 def _divergences(diverging: ArrayLike | None) -> list[str]:
     if diverging is None or (share := np.asarray(diverging).mean()) < _DIVERGENT_SHARE:
         return []
-    return [f"{share:.1%} of transitions diverged. Raise NUTS's target_accept, or reparameterise."]
+    advice = "Use NUTS with a higher target_accept, or reparameterise."
+    return [f"{share:.1%} of transitions diverged. {advice}"]

@@ -21,6 +21,7 @@ from bayes_collab.models.classes.model import NO_CELLS
 from bayes_collab.models.sites import Position, flattened, unflattened
 from bayes_collab.models.tracing import trace_at
 from bayes_collab.samplers.peers import ALONE
+from bayes_collab.samplers.runner import Run
 
 ROWS = np.array([[0.8, 0.6, 0.2, 0.3], [0.2, 0.3, 0.7, 0.5]])
 POOLED = bc.ClusterMixture(rank=1)  # each arm's posterior is a Beta
@@ -107,6 +108,24 @@ def test_draws_that_are_too_narrow_are_caught_and_widened(monkeypatch):
     assert post.fit.worth == pytest.approx(2048)
     assert "as wide as if there were 2,048" in post.verdict.notes[0]
     assert "fell 0.1 times" in post.verdict.notes[0]
+
+
+def test_divergences_shorten_the_steps_and_do_not_widen_the_draws(monkeypatch):
+    exact, sample = Run.shorten_steps, Run.sample
+
+    def shortened(self):
+        monkeypatch.setattr(Run, "sample", sample)
+        return exact(self)
+
+    def diverging(self, length):
+        draws = sample(self, length)
+        return draws._replace(statistics={"diverging": np.ones(draws.shape, bool)})
+
+    monkeypatch.setattr(Run, "shorten_steps", shortened)
+    monkeypatch.setattr(Run, "sample", diverging)
+    post = bc.fit(alike(), model=POOLED, sampler=bc.Gibbs(draws=400))
+    assert "smaller steps" in post.verdict.notes[1]
+    assert_is_the_beta_posterior(post, alike())
 
 
 def test_a_priority_sample_stands_for_everyone_and_sees_a_rare_arm():

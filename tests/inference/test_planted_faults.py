@@ -78,10 +78,13 @@ def test_gibbs_reports_its_divergences():
 @pytest.mark.slow
 def test_gibbs_goes_on_with_smaller_steps():
     hasty, careful = cliff(extensions=0), cliff(extensions=4)
-    assert "smaller steps" in careful.verdict.notes[-1]
-    assert careful.fit.draws.statistics["diverging"].mean() < (
-        hasty.fit.draws.statistics["diverging"].mean() / 2
-    )
+
+    def diverged(post):
+        return post.fit.draws.statistics["diverging"][:, -2000:].mean()
+
+    for post in (careful, careful.extend(2000), hasty.extend()):
+        assert "smaller steps" in post.verdict.notes[-1]
+        assert diverged(post) < diverged(hasty) / 2
 
 
 def test_a_vector_site_of_a_users_model_is_watched():
