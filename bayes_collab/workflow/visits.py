@@ -37,7 +37,8 @@ def visits(state: SavedState, rule: DropOutRule, weeks: int) -> pd.DataFrame:
         rows = find(planned, users, history.rules)
         risk = risk.iloc[rows[rows >= 0]].set_axis(planned[rows >= 0])
     carried = for_dialler(pd.DataFrame({"user": risk.index}), limits).set_index("user")
-    risk = risk.join(carried, rsuffix=" in the roster").rename_axis("user")
+    carried = carried.rename(columns={name: f"{name} in the roster" for name in risk})
+    risk = risk.join(carried).rename_axis("user")
     lapsed = risk["missed_in_a_row"] * risk["already"]
     return risk.iloc[np.lexsort((-risk["chance"], lapsed, risk["already"], ~risk["is_dead"]))]
 
