@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
+from bayes_collab.data.arrays import earlier_equals
 from bayes_collab.planning.calendar import Calendar
 from bayes_collab.planning.plan import Plan
 
@@ -27,15 +28,20 @@ def kept_apart(
         key = phones[person[shared]].astype(np.int64) * len(calendar.dates) + day[shared]
         arm = arms.get_indexer(rows["arm"].iloc[shared])
         opens, closes = calendar.opens[arm], calendar.closes[arm]
-        gaps = calendar.least_gap * pd.Series(key).groupby(key).cumcount().to_numpy()
+        gaps = calendar.least_gap * earlier_equals(key)
         pushed = pd.Series(minutes[shared] - gaps).groupby(key).cummax().to_numpy()
-        pulled = pd.Series(np.minimum(pushed, closes - gaps)[::-1]).groupby(key[::-1]).cummin()
-        moved = pulled.to_numpy()[::-1] + gaps
-        is_spare = np.isin(key, key[moved < opens]) & (rows["attempt"].to_numpy()[shared] > 1)
+        latest = np.minimum(pushed, closes - gaps)
+        pulled = pd.Series(latest[::-1]).groupby(key[::-1]).cummin().to_numpy()[::-1]
+        moved = pulled + gaps
+        # A stretch of calls ends with one that no later call pulls forward. Where a call is pulled
+        # out of its slot, room can be made only between it and the end of its stretch.
+        stretch = np.append(0, (pulled == latest)[:-1].cumsum())
+        is_in_the_way = pd.Series(moved < opens).groupby(stretch).cummax().to_numpy()
+        is_spare = is_in_the_way & (rows["attempt"].to_numpy()[shared] > 1)
         if not is_spare.any():
             minutes[shared] = moved.clip(opens, closes)
             break
-        is_kept[pd.Series(shared[is_spare]).groupby(key[is_spare]).last()] = False
+        is_kept[pd.Series(shared[is_spare]).groupby(stretch[is_spare]).last()] = False
     rows = rows.assign(time=pd.Categorical.from_codes(minutes, dtype=rows["time"].dtype))
     if not is_kept.all():
         rows = rows[is_kept].reset_index(drop=True)
