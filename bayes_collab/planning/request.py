@@ -140,7 +140,7 @@ def request_after(
     newest = None if calendar.get("start") is None else history.newest_call()
     request = Request.of(known, arms, retired, attempts, allowed, capacity, newest, **calendar)
     if request.calendar is not None:
-        pickup = pickup_by_attempt(history.ordered(), request.calendar)
+        pickup = pickup_by_attempt(history.ordered(), history.last_day, request.calendar)
         request = replace(request, pickup_by_attempt=pickup)
     if request.attempts > 1 and (dead := is_dead(history, known)).any():
         request = replace(request, is_dead=dead)

@@ -11,7 +11,7 @@ import pandas as pd
 from jaxtyping import Float
 from tqdm import tqdm
 
-from bayes_collab.data.ordered import WEEK, OrderedCalls, is_answer
+from bayes_collab.data.ordered import DAY, WEEK, OrderedCalls, is_answer
 from bayes_collab.planning.calendar import MAX_ATTEMPTS, Calendar
 from bayes_collab.planning.capacity import assign
 from bayes_collab.planning.draft import Draft
@@ -23,19 +23,24 @@ _FEWEST_CALLS = 20  # at an attempt, for its rate to be used
 _FIRST_CALL_DELAY = 2.0  # what a day's delay costs a first call, where its slot counts up to 1
 
 
-def pickup_by_attempt(ordered: OrderedCalls, calendar: Calendar) -> Float[np.ndarray, " attempts"]:
-    """The share of a week's first, second, ... attempts that were answered. NaN if too few."""
+def pickup_by_attempt(
+    ordered: OrderedCalls, last_day: int | None, calendar: Calendar
+) -> Float[np.ndarray, " attempts"]:
+    """The share of a week's first, second, ... attempts that were answered. NaN if too few.
+
+    Calls dated after the history's `last_day` are strays, and do not say which weeks are recent.
+    """
     users = len(ordered.starts) - 1
     table = ordered.table(np.arange(0, users, max(1, users // _SAMPLED_USERS)))
-    week, answered = (
-        (table.minute - calendar.midnights[0]) // WEEK,
-        is_answer(table.outcome),
-    )
+    week, answered = (table.minute - calendar.midnights[0]) // WEEK, is_answer(table.outcome)
     attempt = np.zeros(week.shape, int)
     for call in range(1, week.shape[1]):
         goes_on = (week[:, call] == week[:, call - 1]) & ~answered[:, call - 1]
         attempt[:, call] = goes_on * (attempt[:, call - 1] + 1)
-    kept = table.present & (week > week[table.present].max(initial=-(10**6)) - _WEEKS)
+    kept = table.present
+    if last_day is not None:
+        kept &= table.minute < (last_day + 1) * DAY
+    kept &= week > week[kept].max(initial=-(10**6)) - _WEEKS
     calls, answers = (
         np.bincount(attempt[rows], minlength=MAX_ATTEMPTS)[:MAX_ATTEMPTS]
         for rows in (kept, kept & answered)

@@ -112,6 +112,18 @@ def test_a_budget_is_spent_to_within_a_percent(kind, budget):
     assert plan["propensity"].notna().all()
 
 
+@pytest.mark.filterwarnings("ignore::bayes_collab.Notice")
+@pytest.mark.parametrize("stray", ["2026-02-25 09:00", "2026-06-01 09:00"])
+def test_a_stray_date_does_not_hide_the_recent_weeks_pickup(stray):
+    policy = with_history(ShrunkBeta(SLOTS))
+    before = policy.request(range(1000), **WEEK).pickup_by_attempt
+    policy.update(
+        pd.DataFrame({"user": [0], "arm": SLOTS[0], "reward": 0, "time": pd.Timestamp(stray)})
+    )
+    after = policy.request(range(1000), **WEEK).pickup_by_attempt
+    assert np.isfinite(before).all() and np.array_equal(after, before)
+
+
 def test_prices_from_samples_meet_the_limits_of_many_blocks(monkeypatch):
     monkeypatch.setattr(priced, "_MOST_USERS", 300)
     plan = Informed(SLOTS).choose(range(2500), **WEEK, budget=5000, lines=300)

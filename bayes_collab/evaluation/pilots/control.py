@@ -36,9 +36,8 @@ def groups_of(
         # Judged by both groups' pick-up, the one that answers less would overspend on retries.
         ordered, pooled = history.ordered(), request.pickup_by_attempt
         for number, part in enumerate(parts):
-            own = pickup_by_attempt(
-                ordered.take(located(history.counts.users, part.users)), request.calendar
-            )
+            calls = ordered.take(located(history.counts.users, part.users))
+            own = pickup_by_attempt(calls, history.last_day, request.calendar)
             parts[number] = replace(
                 part, pickup_by_attempt=np.where(np.isnan(own), np.asarray(pooled), own)
             )
