@@ -18,6 +18,7 @@ _NOT_YET = np.iinfo(np.int32).max
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 _BANDS = 5  # that a number is cut into, to balance over it
 _HARDEST_SHARE = 0.2
+_FLOAT = r"-?(?:\d+\.\d+|\d(?:\.\d+)?e[-+]\d\d+)"  # as Python writes one. A code such as 007 is not
 
 
 def _nobody() -> pd.DataFrame:
@@ -94,7 +95,7 @@ class Design:
         found = {}
         for name in self.columns:
             text = self.members[COVARIATE + name].astype(TEXT)
-            is_number = text.dropna().drop_duplicates().str.fullmatch(r"-?\d+\.\d+").all()
+            is_number = text.dropna().drop_duplicates().str.fullmatch(_FLOAT).all()
             found[name] = text.astype(float) if is_number else text
         return pd.DataFrame(found, self.members.index)
 

@@ -37,6 +37,13 @@ def test_groups_are_balanced_over_covariates_matched_by_id(share):
     assert surplus.groupby(pd.qcut(people["age"], 5), observed=True).sum().abs().max() < 6
 
 
+def test_numbers_of_any_size_come_back_as_numbers_and_codes_as_text():
+    people = pd.DataFrame({"score": [0.5, -3e-5, 1.25e16, np.nan], "code": ["007", "1e5"] * 2})
+    found = enrolled([(0.5, people.index)], covariates=people).covariates()
+    pd.testing.assert_series_equal(found["score"], people["score"])
+    assert found["code"].tolist() == people["code"].tolist()
+
+
 def test_everyone_has_the_same_chance_whatever_their_place_or_traits():
     people = pd.DataFrame({"district": list("aaabbc")})
     steps = [(0.3, people.index)]
