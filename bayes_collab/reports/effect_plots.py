@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from bayes_collab.inference.checks.samples import require_posterior
 from bayes_collab.inference.posterior.queries import Posterior
 from bayes_collab.reports.figures import BLUE, WIDTH, Plot, as_percent, label, name_arms, panel
 
@@ -16,6 +17,7 @@ def plot_effects(posterior: Posterior, *, by_arm: bool = True) -> Figure:
     There is a panel for each of the nine strongest, with up to six of its values. Without
     `by_arm`, each has a row for up to 20 values.
     """
+    require_posterior(posterior)
     if not by_arm:
         return _forest(posterior.effects(by_arm=False))
     table, arms = posterior.effects(), posterior.fit.arms

@@ -6,6 +6,7 @@ from importlib.metadata import version
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from bayes_collab.errors import InputError
 from bayes_collab.evaluation.pilots.estimate import GainEstimate
 from bayes_collab.evaluation.pilots.impact import Impact
 from bayes_collab.io.atomic import replacing
@@ -38,6 +39,10 @@ def write_impact_page(
 
 def plot_impact(impact: Impact) -> Figure:
     """The gain in messages delivered and its interval, as they stood after each week."""
+    if not impact.weeks:
+        raise InputError(
+            "no week of the pilot has all its calls in yet, so there is nothing to plot"
+        )
     looks = 100 * impact.looks.xs("delivered", level="measure")
     figure = Plot(5.0, 2.1)
     axes = panel(figure, 111, "The difference so far, in points")

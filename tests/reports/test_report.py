@@ -12,6 +12,8 @@ from matplotlib import pyplot
 
 import bayes_collab as bc
 from bayes_collab import inference, reports
+from bayes_collab.evaluation.pilots.design import Design
+from bayes_collab.evaluation.pilots.impact import measure_impact
 from bayes_collab.reports import plans
 from tests.inference.fits import ARMS, LOG, TRUTH, USERS, calls, fit, rebuilt
 
@@ -193,6 +195,8 @@ def test_a_trace_names_all_of_its_chains_or_none(chains, legend):
         lambda: reports.plot_chains(fit("cluster"), quantities=["nothing"]),
         lambda: reports.plot_convergence(fit("one chain")),
         lambda: reports.plot_data(fit("no data")),
+        lambda: reports.plot_effects(LOG),
+        lambda: reports.plot_impact(measure_impact(Design(), [])),
         lambda: reports.plot_predictive(fit("cluster")),
         lambda: reports.plot_prior_posterior(fit("not finite")),
         lambda: reports.plot_verdicts([]),
