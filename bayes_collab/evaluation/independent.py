@@ -10,7 +10,7 @@ from bayes_collab.errors import InputError, require_one_of, require_whole
 from bayes_collab.evaluation.loop import Arguments, chosen_arms
 from bayes_collab.evaluation.problems import Problem
 from bayes_collab.evaluation.resume import Measures
-from bayes_collab.planning.request import MAX_ATTEMPTS
+from bayes_collab.planning.calendar import MAX_ATTEMPTS
 
 _DROP_OFF_WEEKS, _LOW_IN_A_ROW, _LOW_IN_ALL = 16, 6, 9
 

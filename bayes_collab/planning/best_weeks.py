@@ -143,10 +143,8 @@ class BestWeeks:
             losses = self._losses(day, mornings[day], to_come[-1], prices[day])
             least.append(losses[1:].min(axis=0, initial=np.inf))
             if day:
-                chosen, (slope, before) = (
-                    losses.argmin(axis=0),
-                    np.arange(2, dtype=np.float32)[:, None],
-                )
+                chosen = losses.argmin(axis=0)
+                slope, before = np.arange(2, dtype=np.float32)[:, None]
                 for step in sets.paths[chosen].T:
                     arm, is_call = sets.last_arms[step], step > 0
                     after = np.where(is_call, self._evening(day, step).slope, before)

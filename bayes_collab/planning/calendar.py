@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
+from bayes_collab.data.arrays import earlier_equals
 from bayes_collab.data.ids import Id, as_distinct_ids, positions
 from bayes_collab.data.ordered import DAY
 from bayes_collab.data.slots import DAY_NAMES, DAYS_PREFIX, days_of
@@ -114,6 +115,11 @@ class Calendar:
     def attempt_days(self) -> Int[np.ndarray, " attempts"]:
         """The day of each attempt of the schedule."""
         return np.repeat(np.arange(len(self.dates)), self.attempts)
+
+    @property
+    def filling_order(self) -> Int[np.ndarray, " attempts"]:
+        """The schedule's attempts, with every day's first before any day's second."""
+        return earlier_equals(self.attempt_days).argsort(kind="stable")
 
     @cached_property
     def midnights(self) -> Int[np.ndarray, " days"]:

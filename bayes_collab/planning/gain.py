@@ -15,6 +15,7 @@ from bayes_collab.models.prospects import LooksAhead, Prospects
 from bayes_collab.planning.best_weeks import unreached_after
 from bayes_collab.planning.calendar import Calendar
 from bayes_collab.planning.request import Request
+from bayes_collab.planning.scores import slices
 
 if TYPE_CHECKING:
     from bayes_collab.models.rates import Rates
@@ -97,8 +98,7 @@ def _in_turn(
     unreached, failed, best = np.ones((3, len(users))), np.zeros((3, len(users), arms), np.int8), []
 
     def chances(failed: np.ndarray) -> Float[np.ndarray, "users arms"]:
-        failures, size = np.tile(failed, outcome_count(goal)), rates.block
-        blocks = (slice(start, start + size) for start in range(0, len(users), size))
+        failures, blocks = np.tile(failed, outcome_count(goal)), slices(len(users), rates.block)
         means = [rates.belief(users[rows], failures[rows]).mean for rows in blocks]
         return np.concatenate(means)[:, columns]
 

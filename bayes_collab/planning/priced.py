@@ -21,13 +21,7 @@ from tqdm import tqdm
 
 from bayes_collab.cores import in_order
 from bayes_collab.models.prospects import Prospects
-from bayes_collab.planning.best_weeks import (
-    BestWeeks,
-    Chosen,
-    Prices,
-    unreached_after,
-    worth,
-)
+from bayes_collab.planning.best_weeks import BestWeeks, Chosen, Prices, unreached_after, worth
 from bayes_collab.planning.calendar import Calendar
 from bayes_collab.planning.day_sets import DaySets
 from bayes_collab.planning.draft import Draft
@@ -101,10 +95,8 @@ class _Block:
     def weeks(self, prices: Prices, seed: int) -> _Weeks:
         calendar, rng = self._calendar, np.random.default_rng(seed)
         arms, propensities = self._best.choose(prices, rng)
-        minutes, slots = (
-            calendar.times(arms, rng),
-            calendar.attempt_days * prices.shape[1] + arms.clip(0),
-        )
+        minutes = calendar.times(arms, rng)
+        slots = calendar.attempt_days * prices.shape[1] + arms.clip(0)
         chances = self.chances(self.start.expected, arms, minutes)
         return _Weeks(prices, arms, minutes, propensities, slots, *chances)
 
@@ -203,10 +195,8 @@ class PricedPlanner:
             _Weeks(*weeks[:5], *sample.chances(state, weeks.arms, weeks.minutes))
             for state in sample.start.drawn(_DRAWS)
         ]
-        loads, totals = (
-            np.array([x.loads(users).means for x in drawn]),
-            [x.totals(users) for x in drawn],
-        )
+        loads = np.array([x.loads(users).means for x in drawn])
+        totals = [x.totals(users) for x in drawn]
         mean = loads.mean(axis=0)
         self._load_ratios = np.divide(loads, mean, out=np.ones_like(loads), where=mean > 0)
         self._total_ratios = totals / np.mean(totals, axis=0).clip(1e-30)

@@ -1,7 +1,7 @@
 """What a plan must respect: its users and attempts, their allowed arms, and its limits."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -37,7 +37,8 @@ class Request:
     contexts: np.ndarray | None = None  # users x features
     spellings: pd.Index | None = None  # the ids as asked, where `users` has the history's spelling
     calendar: Calendar | None = None
-    pickup_by_attempt: np.ndarray | None = None  # in the history's recent weeks
+    # In the history's recent weeks, for a calendar. NaN where it is not known.
+    pickup_by_attempt: np.ndarray = field(default_factory=lambda: np.full(MAX_ATTEMPTS, np.nan))
     is_dead: np.ndarray | None = None  # for each user, if any number is
     is_enrolled: np.ndarray | None = None  # users x the calendar's days; None if all are on all
 

@@ -48,28 +48,26 @@ def pickup_by_attempt(
     return np.where(calls >= _FEWEST_CALLS, answers / np.maximum(calls, 1), np.nan)
 
 
-def dialled_after(pickup: Float[np.ndarray, " attempts"] | None) -> np.ndarray:
+def dialled_after(pickup: Float[np.ndarray, " attempts"]) -> np.ndarray:
     """The chance that a call is dialled if 0, 1, ... are planned before it."""
-    known = np.zeros(MAX_ATTEMPTS) if pickup is None else np.nan_to_num(pickup)
-    return np.append(1, np.cumprod(1 - known))
+    return np.append(1, np.cumprod(1 - np.nan_to_num(pickup)))
 
 
 def fill_by_rule(
     draft: Draft,
     room: Room,
     scorer: Scorer,
-    pickup: Float[np.ndarray, " attempts"] | None,
+    pickup: Float[np.ndarray, " attempts"],
     rng: np.random.Generator,
     bar: tqdm,
 ) -> None:
     """`pickup` is from `pickup_by_attempt`."""
-    pickup = np.full(MAX_ATTEMPTS, np.nan) if pickup is None else pickup
-    calendar, days = draft.calendar, draft.calendar.attempt_days
+    calendar = draft.calendar
     rule = _Rule(draft, room, scorer, dialled_after(pickup), rng)
     rule.place_first_calls()
-    for column in np.argsort(np.arange(len(days)) - np.searchsorted(days, days), kind="stable"):
+    for column in calendar.filling_order:
         rule.place(column)
-        bar.update(len(room.allowed) / len(days))
+        bar.update(len(room.allowed) / sum(calendar.attempts))
     for day in range(len(calendar.dates)):
         order = calendar.clock_order(draft.arm[:, calendar.columns(day)])
         for field in (draft.arm, draft.expected, draft.propensity):

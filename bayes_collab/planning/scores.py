@@ -34,7 +34,7 @@ class Scores(NamedTuple):
     draws: np.ndarray  # draws x users x arms, equally likely
     expected: np.ndarray  # users x arms, the estimated chance of success
     temperature: float = 0.0
-    epsilon: float | np.ndarray = 0.0  # one number, or one per user
+    epsilon: float = 0.0
 
 
 class Scorer(NamedTuple):
@@ -55,12 +55,7 @@ class Scorer(NamedTuple):
 
 
 def fixed_scorer(
-    estimates: np.ndarray,
-    source: str,
-    *,
-    scores: np.ndarray | None = None,
-    temperature: float = 0.0,
-    epsilon: float | np.ndarray = 0.0,
+    estimates: np.ndarray, source: str, *, scores: np.ndarray | None = None, temperature: float = 0
 ) -> Scorer:
     """The scorer of a rule with no posterior to condition on failed attempts.
 
@@ -72,8 +67,7 @@ def fixed_scorer(
     def score(rows: slice, failed: np.ndarray, rng: np.random.Generator) -> Scores:
         drop = failed / (failed + _ESTIMATE_WEIGHT)
         draw, expected = (table[rows] - drop * np.abs(table[rows]) for table in (ranked, estimates))
-        chance = epsilon[rows] if isinstance(epsilon, np.ndarray) else epsilon
-        return Scores(draw[None], expected, temperature, chance)
+        return Scores(draw[None], expected, temperature)
 
     return Scorer(score, source)
 
@@ -100,8 +94,7 @@ def choice_probabilities(scores: Scores, allowed: np.ndarray | None) -> np.ndarr
             ceiling = np.where(allowed[rows].T, np.inf, -np.inf).astype(piece.dtype, order="C")
             np.minimum(piece, ceiling, out=piece)
         chances[rows] = _win_shares(piece, scores.temperature).T
-    if np.any(scores.epsilon):
-        epsilon = np.reshape(scores.epsilon, (-1, 1))
+    if epsilon := scores.epsilon:
         uniform = 1 / arms if allowed is None else allowed / allowed.sum(axis=1, keepdims=True)
         chances = (1 - epsilon) * chances + epsilon * uniform
     return chances

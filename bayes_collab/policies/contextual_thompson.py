@@ -6,10 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayes_collab.data.ids import Id
-from bayes_collab.inference.fitting import (
-    NO_DATA,
-    fit_regression,
-)
+from bayes_collab.inference.fitting import NO_DATA, fit_regression
 from bayes_collab.inference.gate import Gate
 from bayes_collab.inference.settings import FitSettings
 from bayes_collab.inference.verdict import Verdict

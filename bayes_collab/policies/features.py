@@ -1,7 +1,7 @@
 """What contextual policies learn from: validated rows with features, and their sums per arm."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -99,7 +99,7 @@ class FeatureLog:
         return len(self.arms)
 
     def __getitem__(self, rows: slice | np.ndarray) -> "FeatureLog":
-        return FeatureLog(*(getattr(self, field.name)[rows] for field in fields(self)))
+        return FeatureLog(self.arms[rows], self.features[rows], self.rewards[rows])
 
     def by_arm(self) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
         """Each pulled arm, with its features and rewards."""

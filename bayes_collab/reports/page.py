@@ -141,14 +141,13 @@ def _archetypes(posterior: Posterior) -> Section | None:
 
 
 def _checks(posterior: Posterior, check: Check) -> Section:
-    if posterior.fit.observations.ordered:
-        return {"result": check, "too_narrow": False, **retries_section(posterior, check)}
     is_shown = ~check.table.index.str.startswith(ARM_RATE) | ~check.table["passed"]
-    return {
-        "result": check,
+    section: Section = {"result": check, "rows": list(check.table[is_shown].itertuples())}
+    if posterior.fit.observations.ordered:
+        return section | {"too_narrow": False} | retries_section(posterior, check)
+    return section | {
         "too_narrow": any(reason.startswith(TOO_NARROW) for reason in check.reasons),
         "sample": " ".join(note for note in check.notes if note not in gate_caveat(posterior)),
-        "rows": list(check.table[is_shown].itertuples()),
         "plot": check_plots.plot_predictive(check),
     }
 

@@ -15,7 +15,7 @@ from bayes_collab.inference.posterior.fit import seeded
 from bayes_collab.inference.posterior.queries import Posterior
 from bayes_collab.inference.posterior.users import as_in_log
 from bayes_collab.planning.gain import Gain
-from bayes_collab.policies.baselines.beta import shrunk_scorer
+from bayes_collab.policies.shrinkage import shrunk_scorer
 from bayes_collab.reports.figures import (
     BLUE,
     GREY,

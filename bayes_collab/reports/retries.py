@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from bayes_collab.data.days import last_sound_day
 from bayes_collab.data.ordered import DAY, WEEK
-from bayes_collab.inference.checks.sequences import ARM_RATE, ATTEMPT
+from bayes_collab.inference.checks.sequences import ATTEMPT
 from bayes_collab.inference.findings import Check
 from bayes_collab.inference.posterior.fit import Fit
 from bayes_collab.inference.posterior.queries import Posterior
@@ -30,9 +30,7 @@ def retries_section(posterior: Posterior, check: Check) -> dict[str, object]:
         f"After a miss, a retry is answered {_range(by_gap[0.25])} of the time 15 minutes "
         f"later, {_range(by_gap[2])} two hours later, and {_range(by_gap[24])} the next day.",
     ]
-    is_shown = ~check.table.index.str.startswith(ARM_RATE) | ~check.table["passed"]
-    rows = list(check.table[is_shown].itertuples())
-    return {"findings": findings, "rows": rows, "plot": _plot(first, retries, check)}
+    return {"findings": findings, "plot": _plot(first, retries, check)}
 
 
 def _chances(fit: Fit) -> tuple[np.ndarray, np.ndarray]:

@@ -38,9 +38,7 @@ def groups_of(
         for number, part in enumerate(parts):
             calls = ordered.take(located(history.counts.users, part.users))
             own = pickup_by_attempt(calls, history.last_day, request.calendar)
-            parts[number] = replace(
-                part, pickup_by_attempt=np.where(np.isnan(own), np.asarray(pooled), own)
-            )
+            parts[number] = replace(part, pickup_by_attempt=np.where(np.isnan(own), pooled, own))
     return parts[0], replace(parts[1], is_dead=None)  # the usual practice goes on retrying
 
 
@@ -59,10 +57,7 @@ def control_plan(
     Raises:
         InputError: If the slots have no room for the calls.
     """
-    turns = np.arange(request.attempts)
-    if request.calendar is not None:  # it fills every day's first attempt before any second one
-        days = request.calendar.attempt_days
-        turns = np.argsort(turns - np.searchsorted(days, days), kind="stable")
+    turns = request.calendar.filling_order if request.calendar else np.arange(request.attempts)
     is_listed = request.arms.isin(slots)
     wanted = np.tile(is_listed.astype(np.float32), (request.attempts + 1, 1))
     if slots:
@@ -119,7 +114,7 @@ def _require_room(
 
 
 def _lines_needed(
-    plan: pd.DataFrame, arm: np.ndarray, calendar: Calendar, pickup: np.ndarray | None
+    plan: pd.DataFrame, arm: np.ndarray, calendar: Calendar, pickup: np.ndarray
 ) -> np.ndarray:
     """In each slot on its busiest day, to keep within the risk of overflow."""
     attempt, shape = plan["attempt"].to_numpy(), calendar.is_open.shape

@@ -139,7 +139,8 @@ def measure_impact(
     require_number("level", level, 0.5, 0.9999)
     rule, design = rule or DropOutRule(), design.enrolled()
     members = design.members
-    side, history = (~design.began_as_control()).astype(np.intp), _history(design)
+    side = (~design.began_as_control()).astype(np.intp)
+    history = np.c_[history_features(design.earlier_rates()), members["joined"]]
     records, dropped = np.ones(len(members), np.int64), np.zeros(len(members), bool)
     totals: dict[str, _Sums] = {}
     last: dict[str, tuple[float, Floats]] = {}
@@ -220,10 +221,6 @@ def history_features(rates: Floats) -> Floats:
     """People x regressors, from earlier pick-up rates that are NaN where there was no call."""
     known = np.nan_to_num(rates, nan=1)
     return np.stack([np.ones(len(rates)), np.isnan(rates), known, np.log(known)], axis=1)
-
-
-def _history(design: Design) -> Floats:
-    return np.c_[history_features(design.earlier_rates()), design.members["joined"]]
 
 
 def _outcomes(members: pd.Index, frame: pd.DataFrame) -> dict[str, Floats]:
