@@ -30,7 +30,7 @@ from bayes_collab.inference.verdict import Verdict
 from bayes_collab.models.blocks import Layout
 from bayes_collab.models.default import chosen_model
 from bayes_collab.models.draws import Draws
-from bayes_collab.models.optional import HasTerms, columns_read, placed
+from bayes_collab.models.optional import HasTerms, columns_read
 from bayes_collab.models.regression.target import RegressionTarget, Sums
 from bayes_collab.models.sites import Position
 from bayes_collab.models.tracing import NumPyroModel, unconstrain
@@ -198,7 +198,7 @@ class _Chains:
             self.rng,
             calls=int(fitted.trials.sum()),
             warm=None if target.has_one_mode else self.warm,
-            starts=[placed(x, target) for x in self._starts(observations, fitted.users)],
+            starts=[target.placed(x) for x in self._starts(observations, fitted.users)],
             peers=peers,
             progress=self.progress,
         )

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -91,23 +91,12 @@ class Gate:
                 raise InputError(f"ignore and monitor both hold {name!r}")
 
     @classmethod
-    def strict(
-        cls,
-        *,
-        extensions: int = 5,
-        on_fail: str = "fallback",
-        ignore: Sequence[str] = (),
-        monitor: Sequence[str] = (),
-    ) -> Self:
-        """The usual standard for published results: R-hat 1.01 and ESS 400."""
-        return cls(
-            rhat=1.01,
-            ess=400,
-            extensions=extensions,
-            on_fail=on_fail,
-            ignore=ignore,
-            monitor=monitor,
-        )
+    def strict(cls, *, extensions: int = 5, **options: Any) -> Self:
+        """The usual standard for published results: R-hat 1.01 and ESS 400.
+
+        It takes the gate's other arguments: `on_fail`, `ignore` and `monitor`.
+        """
+        return cls(rhat=1.01, ess=400, extensions=extensions, **options)
 
     def check(
         self,

@@ -22,7 +22,7 @@ from bayes_collab.inference.verdict import Verdict
 from bayes_collab.models.blocks import Layout
 from bayes_collab.models.default import model_with_sites
 from bayes_collab.models.draws import Draws
-from bayes_collab.models.optional import columns_read, placed
+from bayes_collab.models.optional import columns_read
 from bayes_collab.models.sites import Arrays, Position, Sites
 from bayes_collab.models.tracing import NumPyroModel, is_per_user, site_bijection, trace_at
 from bayes_collab.samplers.protocol import Kernel, Sampler, Target
@@ -77,7 +77,7 @@ def fit_from_samples(
     generated, scores = [], []
     for number, index in enumerate(np.ndindex(shape)):
         shared, local = jax.tree.map(lambda values, at=index: values[at], points)
-        position = placed(Position(shared, jax.tree.map(layout.split, local)), target)
+        position = target.placed(Position(shared, jax.tree.map(layout.split, local)))
         quantities, gradient = jax.device_get(_visit(target, jax.random.key(number), position))
         generated.append(quantities)
         by_site = (*gradient.shared.values(), *map(layout.merge, gradient.local.values()))

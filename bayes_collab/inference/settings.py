@@ -31,8 +31,8 @@ class FitSettings:
     """The arguments that `fit` and Thompson sampling share, checked and with their defaults.
 
     >>> settings = FitSettings.of(goal="engagement")
-    >>> FitSettings.from_table(settings.to_table()) == settings, settings.sampler.chains
-    (True, 4)
+    >>> settings.goal, settings.sampler.chains
+    ('engagement', 4)
     """
 
     model: Model
@@ -62,18 +62,6 @@ class FitSettings:
             require_whole("max_users", max_users, 1)
             max_users = int(max_users)
         return cls(checked, sampler, _checked(Gate() if gate is None else gate), goal, max_users)
-
-    def to_table(self) -> Table:
-        """Raises InputError if the model or the sampler is not in its registry."""
-        tables = {section: to_table(section, getattr(self, section)) for section in SECTIONS}
-        return tables | {"goal": self.goal, "max_users": self.max_users}
-
-    @classmethod
-    def from_table(cls, table: Table, *, model: object = None) -> Self:
-        """The reverse of `to_table`. A `model` takes the place of the table's."""
-        model = from_table("model", table["model"]) if model is None else model
-        sampler, gate = (from_table(section, table[section]) for section in ("sampler", "gate"))
-        return cls.of(model, sampler, gate, table["goal"], table["max_users"])
 
     def lined_up(self, arms: pd.Index) -> Model:
         """The model over these arms. Raises InputError if its priors or sites do not suit them."""

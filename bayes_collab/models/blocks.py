@@ -1,8 +1,11 @@
 """Users in blocks of a few fixed shapes, so that a growing log reuses compiled code."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import numpy as np
+from jaxtyping import PyTree
 
 BLOCK_USERS = 1024
 _SMALLEST_BLOCK = 64
@@ -31,3 +34,9 @@ class Layout(NamedTuple):
     def merge(self, blocks: np.ndarray) -> np.ndarray:
         """The inverse of `split`."""
         return blocks.swapaxes(0, 1).reshape(-1, *blocks.shape[2:])[: self.users]
+
+
+def in_batches(work: Callable[[np.ndarray], PyTree], count: int, size: int) -> PyTree:
+    """`work(rows)` for `count` rows, always `size` at a time, so that one compiled shape serves."""
+    batches = np.resize(np.arange(count), (-(-count // size), size))
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *map(work, batches))

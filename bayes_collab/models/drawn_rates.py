@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from bayes_collab.data.covariates import Covariates
 from bayes_collab.data.observations import Observations
+from bayes_collab.models.blocks import in_batches
 from bayes_collab.models.draws import Draws, pooled_chains
 from bayes_collab.models.rates import (
     STRANGERS,
@@ -64,12 +65,12 @@ class DrawnRates(Rates):
             belief.mean[rows >= 0] = self._mean[rows[rows >= 0]]
         return belief
 
-    def moments(self, users: pd.Index, columns: int) -> tuple[PerCell, PerCell]:
+    def moments(self, users: pd.Index) -> tuple[PerCell, PerCell]:
         if self._mean is None or self._variance is None:
-            return super().moments(users, columns)
+            return super().moments(users)
         rows = self.observations.users.get_indexer(users)
         mean, variance = self._mean[rows], self._variance[rows]
-        mean[rows < 0], variance[rows < 0] = super().moments(users[rows < 0], columns)
+        mean[rows < 0], variance[rows < 0] = super().moments(users[rows < 0])
         return mean, variance
 
     def theta(self, users: pd.Index, draws: DrawNumbers, rng: np.random.Generator) -> PerDraw:
@@ -108,15 +109,15 @@ class DrawnRates(Rates):
         padded = users[np.arange(_BLOCK) % len(users)]
         rows = self.observations.users.get_indexer(padded)
         inputs = self._inputs(self.observations, padded)
-        batches = []
-        for start in range(0, len(draws), _BATCH):
-            batch = draws[np.arange(start, start + _BATCH) % len(draws)].astype(np.int32)
+
+        def sites(numbers: np.ndarray) -> Sites:
+            batch = draws[numbers].astype(np.int32)
             point = {name: values[batch] for name, values in self._shared.items()}
             point |= {name: values[batch[:, None], rows] for name, values in self._local.items()}
-            batches.append(_sites_at(self._model, only, inputs, point, batch, rows >= 0))
-        return jax.tree.map(
-            lambda *parts: np.concatenate(parts, dtype="f4")[: len(draws), : len(users)], *batches
-        )
+            return _sites_at(self._model, only, inputs, point, batch, rows >= 0)
+
+        found = in_batches(sites, len(draws), _BATCH)
+        return {name: np.asarray(x[:, : len(users)], np.float32) for name, x in found.items()}
 
 
 class DrawnBelief(Belief):

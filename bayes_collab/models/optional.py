@@ -10,10 +10,10 @@ from jaxtyping import Float, Int
 from bayes_collab.data.covariates import Column
 from bayes_collab.data.observations import Observations
 from bayes_collab.data.ordered import OrderedCalls
+from bayes_collab.models.calls.timing import Timing
 from bayes_collab.models.conditionals import Conditionals
 from bayes_collab.models.protocol import Model
 from bayes_collab.models.rates import DrawNumbers
-from bayes_collab.models.sites import Position
 
 
 @runtime_checkable
@@ -73,29 +73,11 @@ class HasFormula(Protocol):
 
 
 @runtime_checkable
-class Whitened(Protocol):
-    """A target whose positions are not in its model's unconstrained space."""
-
-    def whitened(self, position: Position) -> Position:
-        """From that space."""
-
-
-def placed(position: Position, target: object) -> Position:
-    return target.whitened(position) if isinstance(target, Whitened) else position
-
-
-class HasStart(Protocol):
-    @property
-    def start(self) -> int:
-        """The first minute of the log's first dated day."""
-
-
-@runtime_checkable
 class FollowsCalls(Protocol):
     """The rates of a model that gives each call a chance, given the user's earlier calls."""
 
     @property
-    def timing(self) -> HasStart: ...
+    def timing(self) -> Timing: ...
 
     def calls(self, users: pd.Index) -> OrderedCalls:
         """Their fitted calls, each with a time."""

@@ -123,9 +123,9 @@ class Rates(ABC):
         users = self.observations.users
         return users if len(users) else pd.RangeIndex(STRANGERS)
 
-    def moments(self, users: pd.Index, columns: int) -> tuple[PerCell, PerCell]:
+    def moments(self, users: pd.Index) -> tuple[PerCell, PerCell]:
         """The mean and the variance, for any number of users."""
-        mean, variance = (np.empty((len(users), columns), np.float32) for _ in range(2))
+        mean, variance = np.empty((2, len(users), len(self.observations.table.arms)), np.float32)
         for rows in self.blocks(len(users)):
             belief = self.belief(users[rows])
             mean[rows], variance[rows] = belief.mean, belief.variance()

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
@@ -22,9 +23,9 @@ class Position(NamedTuple):
     local: dict[str, PyTree]  # the per-user sites, as blocks x users x ...
 
 
-def flattened(sites: Arrays) -> Float[np.ndarray, " values"]:
+def flattened(sites: Arrays | Position) -> Float[np.ndarray, " values"]:
     """In the order of JAX's `ravel_pytree`, and in double precision."""
-    return np.concatenate([np.ravel(sites[name]) for name in sorted(sites)], dtype=np.float64)
+    return np.concatenate([np.ravel(x) for x in jax.tree.leaves(sites)], dtype=np.float64)
 
 
 def unflattened(point: Float[np.ndarray, " values"], like: Arrays) -> Arrays:

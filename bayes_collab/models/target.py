@@ -90,7 +90,8 @@ class Target(Generic[ModelT]):
     Fields named `local`, here and in samplers' states, have blocks as their first axis.
 
     A model with a target of its own overrides `log_users`, `generate` and `_shared_trace`, and may
-    give a cheaper `curvature` or a better `start`. `HasDiagonal` and `HasNormal` are optional.
+    give a cheaper `curvature` or `diagonal_curvature`, or a better `start`.
+    `HasNormal` is optional.
     """
 
     local: Blocks
@@ -177,10 +178,11 @@ class Target(Generic[ModelT]):
 
     def metric(self, position: Position) -> Metric:
         """`curvature`, or in a wide target a diagonal, whose cost is linear in the arms."""
-        if not is_wide(self, position):
-            return self.curvature(position)
-        if isinstance(self, HasDiagonal):
+        if is_wide(self, position):
             return self.diagonal_curvature(position)
+        return self.curvature(position)
+
+    def diagonal_curvature(self, position: Position) -> Float[Array, " shared"]:
         size = len(ravel_pytree(position.shared)[0])
         return equilibrated(_hessian_product(self, position), size, LEAST_CURVATURE)
 
@@ -205,6 +207,10 @@ class Target(Generic[ModelT]):
             lambda key, *_: (scattered(key, shapes.local), None), local_key, None
         )
         return Position(scattered(shared_key, shapes.shared), local)
+
+    def placed(self, position: Position) -> Position:
+        """A point of the model's unconstrained space, in any coordinates of this target's own."""
+        return position
 
     def generate(
         self, key: PRNGKeyArray, position: Position
@@ -232,13 +238,6 @@ class Target(Generic[ModelT]):
 
     def _origin(self) -> Position:
         return trace_at(self.model, take_block(self.local.data.inputs, 0), {}).position()
-
-
-@runtime_checkable
-class HasDiagonal(Protocol):
-    """A target with a cheap diagonal of its `curvature`, for when there are many arms."""
-
-    def diagonal_curvature(self, position: Position) -> Float[Array, " shared"]: ...
 
 
 class NormalLike(Protocol):

@@ -61,6 +61,11 @@ def compiled(
     return _compiled[key]
 
 
+def program_of(function: Callable[..., PyTree], *arguments: PyTree) -> Compiled:
+    """`function`, compiled once for each shape of its arguments."""
+    return compiled(function, arguments, lambda: [lowered(function, *arguments)])[0]
+
+
 def highest_precision() -> AbstractContextManager[None]:
     """By default a GPU rounds matrix products to three digits, too few for a log density."""
     return jax.default_matmul_precision(None if jax.default_backend() == "cpu" else "highest")

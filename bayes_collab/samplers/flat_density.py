@@ -8,10 +8,11 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PyTree, Scalar
 
+from bayes_collab.models.blocks import in_batches
 from bayes_collab.models.draws import GeneratedQuantities
-from bayes_collab.models.sites import Position
+from bayes_collab.models.sites import Position, flattened
 from bayes_collab.models.target import Target
-from bayes_collab.samplers.compiling import compiled, lowered
+from bayes_collab.samplers.compiling import program_of
 from bayes_collab.samplers.keys import Seed, key_of
 
 Point = Float[np.ndarray, " values"]
@@ -38,10 +39,7 @@ class FlatDensity:
         """Which values belong to these shared sites."""
         shared = {name: np.full(x.shape, name in sites) for name, x in self._shapes.shared.items()}
         local = jax.tree.map(lambda x: np.zeros(x.shape, bool), self._shapes.local)
-        return self.flattened(Position(shared, local)).astype(bool)
-
-    def flattened(self, position: Position) -> Point:
-        return np.concatenate([np.ravel(x) for x in jax.tree.leaves(position)], dtype=float)
+        return flattened(Position(shared, local)).astype(bool)
 
     def start(self, rng: np.random.Generator) -> Position:
         return self.run(_start, rng.integers(2**32, size=2, dtype=np.uint32))
@@ -51,23 +49,19 @@ class FlatDensity:
         return float(value), gradient.astype(float)
 
     def gradients(self, points: Points) -> Points:
-        return self._in_batches(_gradients, points.astype(self._dtype)).astype(float)
+        points = points.astype(self._dtype)
+        found = in_batches(lambda at: self.run(_gradients, points[at]), len(points), _BATCH)
+        return found.astype(float)
 
     def scored(self, points: Points, rng: np.random.Generator) -> Scored:
         seeds = rng.integers(2**32, size=(len(points), 2), dtype=np.uint32)
-        return self._in_batches(_scored, points.astype(self._dtype), seeds)
+        points = points.astype(self._dtype)
+        return in_batches(lambda at: self.run(_scored, points[at], seeds[at]), len(points), _BATCH)
 
     def run(self, function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
         """`function(target, *arguments)`, compiled once for each shape."""
         every = (self.target, *arguments)
-        program = compiled(function, every, lambda: [lowered(function, *every)])[0]
-        return jax.device_get(program(*every))
-
-    def _in_batches(self, function: Callable[..., PyTree], *columns: np.ndarray) -> PyTree:
-        count = len(columns[0])
-        batches = np.resize(np.arange(count), (-(-count // _BATCH), _BATCH))
-        parts = [self.run(function, *(x[rows] for x in columns)) for rows in batches]
-        return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:count], *parts)
+        return jax.device_get(program_of(function, *every)(*every))
 
 
 def _position_at(target: Target, point: Array) -> Position:

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 from bayes_collab.errors import InputError
 from bayes_collab.models.blocks import Layout
 from bayes_collab.models.draws import Draws
-from bayes_collab.models.sites import Position
+from bayes_collab.models.sites import Position, flattened
 from bayes_collab.models.target import Target
 from bayes_collab.samplers.chain import WarmStart, moved, stacked
 from bayes_collab.samplers.flat_density import FlatDensity, Point, Points, Scored
@@ -76,7 +76,7 @@ class ImportanceRun:
         def fitted(chain: int) -> Proposal:
             start = self._density.start(self._rng)
             start = moved(start, starts[chain], layout) if starts else start
-            return sampler.fitted(self._density, self._density.flattened(start), self._rng)
+            return sampler.fitted(self._density, flattened(start), self._rng)
 
         with threadpool_limits(1, "blas"), np.errstate(all="ignore"):
             own = [fitted(chain) for chain in range(1 if target.has_one_mode else sampler.chains)]

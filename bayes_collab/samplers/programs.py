@@ -11,7 +11,7 @@ import numpy as np
 from jax.stages import Lowered
 from jaxtyping import Array, Float, PyTree, Scalar, UInt32
 
-from bayes_collab.models.blocks import BLOCK_USERS
+from bayes_collab.models.blocks import BLOCK_USERS, in_batches
 from bayes_collab.models.draws import GeneratedQuantities
 from bayes_collab.models.sites import Arrays, Position, Sites
 from bayes_collab.models.target import (
@@ -19,7 +19,7 @@ from bayes_collab.models.target import (
     ThetaByBlock,
     block_baselines,
 )
-from bayes_collab.samplers.compiling import QuickCompile, compiled, lowered
+from bayes_collab.samplers.compiling import QuickCompile, compiled, lowered, program_of
 from bayes_collab.samplers.keys import Seed, key_of
 from bayes_collab.samplers.protocol import Sampler, State
 
@@ -45,14 +45,9 @@ class Chunk(NamedTuple):
     local: dict[str, PyTree]
 
 
-class Retuned(NamedTuple):
-    state: State
-    local: Float[Array, " blocks"]  # the target's new baselines
-
-
 class Programs(NamedTuple):
     start: Callable[..., tuple[State, Moments]]
-    retune: Callable[..., Retuned]
+    retune: Callable[..., tuple[State, Array]]  # also the target's new baselines
     advance: Callable[..., tuple[State, Moments, Chunk]]
     chunk: int
     retunes_while_sampling: bool
@@ -79,16 +74,13 @@ class Programs(NamedTuple):
 
 def log_likelihoods(target: Target, shared: Arrays) -> Float[np.ndarray, "chains draws"]:
     """What a draw would record at each of these points, for a model with only shared sites."""
-    shape = next(iter(shared.values())).shape[:2]
-    total = shape[0] * shape[1]
-    batches = np.resize(np.arange(total), (-(-total // _POINTS_A_CALL), _POINTS_A_CALL))
-    points = [{name: x[np.divmod(at, shape[1])] for name, x in shared.items()} for at in batches]
-    program = compiled(
-        _log_likelihoods, target, lambda: [lowered(_log_likelihoods, target, points[0])]
-    )[0]
-    target = jax.device_put(target)
-    parts = [jax.device_get(program(target, batch)) for batch in points]
-    return np.concatenate(parts)[:total].reshape(shape)
+    (chains, draws), target = next(iter(shared.values())).shape[:2], jax.device_put(target)
+
+    def at(rows: np.ndarray) -> Array:
+        points = {name: x[np.divmod(rows, draws)] for name, x in shared.items()}
+        return program_of(_log_likelihoods, target, points)(target, points)
+
+    return in_batches(at, chains * draws, _POINTS_A_CALL).reshape(chains, draws)
 
 
 def _log_likelihoods(target: Target, points: Sites) -> Array:
@@ -105,9 +97,9 @@ def _start(sampler: Sampler, target: Target, seed: Seed) -> tuple[State, Moments
     return State(position, tuning), Moments(jnp.zeros(()), sums)
 
 
-def _retune(sampler: Sampler, target: Target, state: State) -> Retuned:
+def _retune(sampler: Sampler, target: Target, state: State) -> tuple[State, Array]:
     tuning = sampler.kernel(target).retune(state)
-    return Retuned(state._replace(tuning=tuning), block_baselines(target, state.position))
+    return state._replace(tuning=tuning), block_baselines(target, state.position)
 
 
 def _advance(

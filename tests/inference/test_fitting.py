@@ -14,7 +14,7 @@ from bayes_collab.data.counts import Counts
 from bayes_collab.data.observations import Observations
 from bayes_collab.inference.fitting import fit_posterior
 from bayes_collab.inference.posterior.fit import Fit
-from bayes_collab.inference.settings import FitSettings
+from bayes_collab.inference.settings import SECTIONS, FitSettings, from_table, to_table
 from bayes_collab.models.draws import Draws
 from bayes_collab.samplers.protocol import Kernel, Sampler
 
@@ -110,7 +110,9 @@ def test_chains_start_at_the_given_values_and_other_sites_start_apart():
 def test_a_fit_is_rebuilt_from_plain_arrays_and_settings(tmp_path):
     before, _ = fitted(two_groups())
     np.savez(tmp_path / "draws.npz", **before.fit.draws.to_arrays())
-    settings = FitSettings.from_table(json.loads(json.dumps(before.fit.settings.to_table())))
+    written = json.dumps({x: to_table(x, getattr(before.fit.settings, x)) for x in SECTIONS})
+    settings = FitSettings.of(**{x: from_table(x, y) for x, y in json.loads(written).items()})
+    assert settings == before.fit.settings
     draws = Draws.from_arrays(dict(np.load(tmp_path / "draws.npz")))
     fit = Fit(settings, Observations.of(two_groups()), draws, before.fit.monitored)
     after = bc.Posterior(fit, before.verdict)

@@ -17,7 +17,7 @@ from bayes_collab.inference.checks.prior import no_calls
 from bayes_collab.inference.findings import Check
 from bayes_collab.inference.fitting import fit_observations, fit_posterior
 from bayes_collab.inference.gate import Gate
-from bayes_collab.inference.posterior.fit import Fit
+from bayes_collab.inference.posterior.fit import Fit, seeded
 from bayes_collab.inference.posterior.queries import Posterior
 from bayes_collab.inference.settings import FitSettings
 from bayes_collab.inference.verdict import Verdict
@@ -81,13 +81,12 @@ def simulation_based_calibration(
     for name, value, low in (("users", users, 2), ("calls", calls, 1), ("kept", kept, _DEGREE)):
         require_whole(name, value, low)
     require_whole("replications", replications, 10, _MOST_REPLICATIONS)
-    require_whole("seed", seed, 0)
     require_number("alpha", alpha, 0.001, 0.5)
     settings = FitSettings.of(model, sampler, _Unchecked(extensions=0), "pickup", None)
     if settings.sampler.chains * settings.sampler.draws < kept:
         raise InputError(f"the sampler takes fewer than the {kept} draws that are to be kept")
     source = settings if simulate_from is None else replace(settings, model=as_model(simulate_from))
-    rng, empty = np.random.default_rng(seed), no_calls(users, arms)
+    rng, empty = seeded(seed), no_calls(users, arms)
     prior = fit_posterior(source, Observations.of(empty, source.goal), rng)[0]
     picks = rng.permutation(prior.fit.rates.total)[:replications]
     fits: Iterator[tuple[pd.DataFrame, pd.Series]]

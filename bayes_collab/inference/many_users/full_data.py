@@ -16,7 +16,7 @@ from bayes_collab.models.classes.target import ClassTarget
 from bayes_collab.models.sites import Arrays, Sites, flattened
 from bayes_collab.models.target import Block
 from bayes_collab.progress import stage
-from bayes_collab.samplers.compiling import compiled
+from bayes_collab.samplers.compiling import program_of
 from bayes_collab.samplers.peers import Peers
 
 PART_USERS = 16_384
@@ -73,7 +73,7 @@ class FullData:
     def at(self, shared: Arrays, parts: int | None = None) -> Evaluation:
         """Over everyone, or over only the first `parts`."""
         shared = self._peers.agreed(shared)
-        self._programs = self._programs or [_program(part, shared) for part in self._parts]
+        self._programs = self._programs or [program_of(_by_block, x, shared) for x in self._parts]
 
         def visit(number: int) -> tuple:
             return jax.device_get(self._programs[number](self._parts[number], shared))
@@ -85,10 +85,6 @@ class FullData:
             prior = np.append(*by_prior).astype(float)  # every part gives the same
         likelihood = self._peers.summed(total)
         return Evaluation(likelihood[0], likelihood[1:], prior[0], prior[1:])
-
-
-def _program(part: ClassTarget, shared: Arrays) -> Callable[..., tuple]:
-    return compiled(_by_block, part, lambda: [jax.jit(_by_block).lower(part, shared)])[0]
 
 
 def _by_block(part: ClassTarget, shared: Sites) -> tuple[Array, Array, tuple[Scalar, Array]]:

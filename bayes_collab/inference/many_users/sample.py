@@ -15,7 +15,7 @@ from bayes_collab.models.anchor import Anchor
 from bayes_collab.models.classes.target import ClassTarget
 from bayes_collab.models.sites import Arrays, Sites
 from bayes_collab.models.target import Block
-from bayes_collab.samplers.compiling import compiled
+from bayes_collab.samplers.compiling import program_of
 
 # Relative to each site's own information, which is tiny where a rate is pressed against 0 or 1.
 _RIDGE = 1e-4
@@ -92,9 +92,8 @@ class WeightedSample:
         return self._target.with_anchor(Anchor(*parts))
 
     def _terms(self, shared: Arrays) -> _Terms:
-        target = self._target
-        program = compiled(_terms, target, lambda: [jax.jit(_terms).lower(target, shared)])[0]
-        return _Terms._make(np.nan_to_num(np.asarray(x, float)) for x in program(target, shared))
+        found = program_of(_terms, self._target, shared)(self._target, shared)
+        return _Terms._make(np.nan_to_num(np.asarray(x, float)) for x in found)
 
 
 def _terms(target: ClassTarget, shared: Sites) -> tuple[Array, Array, Array]:

@@ -93,14 +93,14 @@ class Posterior:
     ) -> pd.DataFrame:
         """The posterior mean of each rate, as users x arms."""
         fit, ids = self._asked(users, covariates)
-        return self._frame(fit.rates.moments(ids, len(fit.table.arms))[0], ids)
+        return self._frame(fit.rates.moments(ids)[0], ids)
 
     def sd(
         self, *, users: Iterable[Id] | None = None, covariates: pd.DataFrame | None = None
     ) -> pd.DataFrame:
         """The posterior standard deviation of each rate, as users x arms."""
         fit, ids = self._asked(users, covariates)
-        return self._frame(np.sqrt(fit.rates.moments(ids, len(fit.table.arms))[1]), ids)
+        return self._frame(np.sqrt(fit.rates.moments(ids)[1]), ids)
 
     def interval(
         self,

@@ -148,8 +148,7 @@ class WhitenedTarget(NormalTarget):
         return super().log_prior(shared) + self._natural(shared)[1]
 
     @jax.jit
-    def whitened(self, position: Position) -> Position:
-        """See `Whitened`."""
+    def placed(self, position: Position) -> Position:
         if missing := jax.eval_shape(self._origin).shared.keys() - position.shared.keys():
             raise InputError(
                 f"with varying effects, a start needs every site, such as {min(missing)!r}"

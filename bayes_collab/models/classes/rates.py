@@ -13,6 +13,7 @@ from scipy.special import gammaln
 from bayes_collab.data.covariates import Covariates
 from bayes_collab.data.observations import Observations
 from bayes_collab.data.ordered import CallTable
+from bayes_collab.models.blocks import in_batches
 from bayes_collab.models.classes.likelihood import Classes, DeclaresClasses
 from bayes_collab.models.covariates import Design
 from bayes_collab.models.distributions import inside, rising_value
@@ -354,12 +355,11 @@ def _log_sum(logs: PerClass) -> Float[np.ndarray, "draws users"]:
 
 
 def _class_draws(model: DeclaresClasses, columns: int, shared: Arrays) -> ClassDraws:
-    total, batches = len(next(iter(shared.values()))), []
-    for start in range(0, total, _BATCH):
-        batch = np.arange(start, start + _BATCH) % total
-        batches.append(_classes_at(model, columns, {name: x[batch] for name, x in shared.items()}))
-    joined = jax.tree.map(lambda *parts: np.concatenate(parts, dtype="f4")[:total], *batches)
-    return ClassDraws(*joined)
+    def classes(rows: np.ndarray) -> Classes:
+        return _classes_at(model, columns, {name: x[rows] for name, x in shared.items()})
+
+    found = in_batches(classes, len(next(iter(shared.values()))), _BATCH)
+    return ClassDraws(*jax.tree.map(np.float32, found))
 
 
 @partial(jax.jit, static_argnums=(0, 1))
