@@ -31,6 +31,7 @@ from bayes_collab.models.blocks import Layout
 from bayes_collab.models.default import chosen_model
 from bayes_collab.models.draws import Draws
 from bayes_collab.models.optional import HasTerms, columns_read
+from bayes_collab.models.rates import random_rows
 from bayes_collab.models.regression.target import RegressionTarget, Sums
 from bayes_collab.models.sites import Position
 from bayes_collab.models.tracing import NumPyroModel, unconstrain
@@ -212,7 +213,7 @@ class _Chains:
 
     def pooled(self, own: Observations, route: Route) -> _Outcome:
         """The machines put their samples together, and all fit that."""
-        peers, rows = route.peers, route.rows(len(own.users))
+        peers, rows = route.peers, random_rows(len(own.users), route.size)
         users = int(peers.summed(np.array(len(own.users))))
         pooled = self.settings.model.prepared(joined_rows(replace(own, timing=None), rows, peers))
         own = replace(own, timing=pooled.timing)

@@ -14,6 +14,7 @@ from bayes_collab.inference.settings import FitSettings
 from bayes_collab.models.blocks import Layout
 from bayes_collab.models.classes.model import in_rows
 from bayes_collab.models.optional import CanSumOut
+from bayes_collab.models.rates import random_rows
 from bayes_collab.models.tracing import trace_at
 from bayes_collab.samplers.peers import ALONE, Peers
 
@@ -68,18 +69,11 @@ class Route:
             raise InputError(_CANNOT_SPLIT)
         return cls("anchored", size, peers)
 
-    def rows(self, users: int) -> np.ndarray:
-        """Of a sample. A row keeps its ticket, so the sample changes only as users join."""
-        if self.size >= users:
-            return np.arange(users)
-        tickets = np.random.default_rng(0).random(users)
-        return np.sort(np.argpartition(tickets, self.size)[: self.size])
-
     def fitted(self, observations: Observations) -> Counts:
         """The counts of the users who inform the shared sites."""
         if self.kind != "sample":
             return observations.table
-        return in_rows(observations, self.rows(len(observations.users))).table
+        return in_rows(observations, random_rows(len(observations.users), self.size)).table
 
 
 def _anchored_size(settings: FitSettings, observations: Observations) -> int:

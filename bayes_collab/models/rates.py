@@ -171,6 +171,14 @@ def spaced(total: int, count: int, turn: int = 0) -> DrawNumbers:
     return (np.arange(count) * total // count + turn) % total
 
 
+def random_rows(total: int, count: int) -> Int[np.ndarray, " count"]:
+    """At most `count` of `total`. A row keeps its ticket, so they change only as users join."""
+    if count >= total:
+        return np.arange(total)
+    tickets = np.random.default_rng(0).random(total)
+    return np.sort(np.argpartition(tickets, count)[:count])
+
+
 def binomial_counts(design: Counts, theta: PerDraw, rng: np.random.Generator) -> np.ndarray:
     """Only the cells with calls, as in the log likelihood, where zeros would break PSIS."""
     if not np.isfinite(theta).all():

@@ -1,6 +1,6 @@
 """Running a NumPyro model at a point in unconstrained space, and reading its sites."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import lru_cache
 from hashlib import sha256
 from typing import Any, NamedTuple
@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal
+from jax.stages import Traced
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 from numpyro import handlers
 from numpyro.distributions import biject_to, constraints
@@ -23,7 +24,7 @@ from bayes_collab.models.sites import USER_PLATE, Position, Sites
 NumPyroModel = Callable[..., object]
 Site = dict[str, Any]  # NumPyro's record of one
 
-_digests: dict[tuple, bytes] = {}  # of each model's code, when it was last checked
+_digests: dict[Hashable, bytes] = {}  # of each model's code, when it was last checked
 _edits = 0
 
 
@@ -169,13 +170,30 @@ def require_protocol(model: NumPyroModel, arms: int, levels: Levels | None = Non
 
 
 def notice_edits(model: NumPyroModel, arms: int, levels: Levels | None = None) -> bool:
-    """Whether the model has changed, in which case compiled code is forgotten.
+    """`notice_changed_code` for a model of counts."""
+
+    def run(inputs: dict[str, PyTree], position: Position) -> PyTree:
+        trace = trace_at(model, inputs, position.shared | position.local)
+        densities = trace.log_users(observed=False), trace.log_users(observed=True)
+        values = trace.values(per_user=False), trace.values(per_user=True)
+        return trace.log_prior(), densities, values
+
+    def example() -> tuple[dict[str, PyTree], Position]:
+        inputs = _example_inputs(jnp.zeros(BLOCK_USERS, jnp.int32), arms, levels)
+        return inputs, trace_at(model, inputs, {}).position()
+
+    return notice_changed_code((model, arms, levels), jax.jit(run).trace(*jax.eval_shape(example)))
+
+
+def notice_changed_code(key: Hashable, traced: Traced) -> bool:
+    """Whether a model's code differs from last time, in which case compiled code is forgotten.
 
     A function stays equal to itself when a variable that it reads is given a new value, so only
     tracing it again can tell.
     """
     global _edits
-    key, digest = (model, arms, levels), _digest(model, arms, levels)
+    parts = [traced.lower().as_text().encode(), *_constants(traced.jaxpr)]
+    digest = sha256(b"".join(parts)).digest()
     if has_changed := _digests.get(key, digest) != digest:
         _edits += 1
         jax.clear_caches()
@@ -187,21 +205,6 @@ def notice_edits(model: NumPyroModel, arms: int, levels: Levels | None = None) -
 def model_edits() -> int:
     """How often a model was found to have changed. Code compiled before the last time is stale."""
     return _edits
-
-
-def _digest(model: NumPyroModel, arms: int, levels: Levels | None) -> bytes:
-    def run(inputs: dict[str, PyTree], position: Position) -> PyTree:
-        trace = trace_at(model, inputs, position.shared | position.local)
-        densities = trace.log_users(observed=False), trace.log_users(observed=True)
-        values = trace.values(per_user=False), trace.values(per_user=True)
-        return trace.log_prior(), densities, values
-
-    def example() -> tuple[dict[str, PyTree], Position]:
-        inputs = _example_inputs(jnp.zeros(BLOCK_USERS, jnp.int32), arms, levels)
-        return inputs, trace_at(model, inputs, {}).position()
-
-    traced = jax.jit(run).trace(*jax.eval_shape(example))
-    return sha256(b"".join([traced.lower().as_text().encode(), *_constants(traced.jaxpr)])).digest()
 
 
 def _constants(part: Any) -> Iterator[bytes]:

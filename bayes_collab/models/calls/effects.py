@@ -70,4 +70,5 @@ def _values(design: Design, name: str, column: pd.Series) -> dict[str, Any]:
         return {"1 sd below": mean - sd, "1 sd above": mean + sd}
     if len(distinct) > len(_QUANTILES):
         distinct = np.nanquantile(column, _QUANTILES, method="nearest")
-    return {f"{value:.4g}": value for value in distinct}
+    labelled = ({f"{value:.{figures}g}": value for value in distinct} for figures in (4, 8, 17))
+    return next(found for found in labelled if len(found) == len(set(distinct)))

@@ -56,7 +56,7 @@ from bayes_collab.models.priors import (
     for_columns,
 )
 from bayes_collab.models.protocol import Model
-from bayes_collab.models.rates import spaced
+from bayes_collab.models.rates import random_rows
 from bayes_collab.models.sites import Arrays
 from bayes_collab.models.target import Cells
 
@@ -206,7 +206,9 @@ class CallRegression(Model):
         if self.formula is None or not calls:
             return seen
         users = len(seen.users)
-        own = seen.for_users(seen.users[spaced(users, ceil(users * self.most_calls / len(calls)))])
+        # Those who will be fitted, or some of their levels would be taken for new ones.
+        rows = random_rows(users, ceil(users * self.most_calls / len(calls)))
+        own = seen.for_users(seen.users[rows])
         design = Design.learnt(self.formula, own, is_plain=self.has_plain_terms)
         return replace(seen, coding=design.coding)
 

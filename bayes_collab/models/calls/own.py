@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from hashlib import sha256
 from typing import Any, NamedTuple
 
 import jax
@@ -27,7 +26,7 @@ from bayes_collab.models.formulas.parsing import parsed
 from bayes_collab.models.rates import DrawNumbers, spaced
 from bayes_collab.models.sites import Arrays, Position, Sites
 from bayes_collab.models.target import LEAST_CURVATURE
-from bayes_collab.models.tracing import trace_at
+from bayes_collab.models.tracing import notice_changed_code, trace_at
 
 _DRAWS, _CASES = 16, 2048  # that the function is compiled for, and the first that a plan averages
 _COLUMNS = 32  # of the Hessian, which share a pass over the calls
@@ -114,10 +113,20 @@ class CallModel(CallRegression):
             raise InputError(f"{self.description} has a site that grows with the calls")
         rng = np.random.default_rng(0)
         point = {name: rng.random(np.shape(y), F32) for name, y in few.unconstrained.items()}
-        few, more = (
-            trace_at(partial(self.log_odds, ANSWER, y, None), {}, point) for y in (x[:, 2:], x)
-        )
-        if not np.allclose(few.result, more.result[2:], rtol=1e-3, atol=1e-4, equal_nan=True):
+
+        def run(x: PyTree, point: PyTree) -> tuple[Array, Sites, Array]:
+            trace = trace_at(partial(self.log_odds, ANSWER, x, None), {}, point)
+            return trace.result, trace.values(per_user=False), trace.log_prior()
+
+        notice_changed_code(self, jax.jit(run).trace(x, point))
+        (part, recorded, _), (whole, again, _) = run(x[:, 2:], point), run(x, point)
+        for name in recorded:  # a draw's sites are recorded without the calls
+            if not np.array_equal(recorded[name], again[name], equal_nan=True):
+                raise InputError(
+                    f"{self.description} records {name!r}, which depends on the calls. Record only "
+                    "what follows from its sites, and get calls' chances from predict"
+                )
+        if not np.allclose(part, whole[2:], rtol=1e-3, atol=1e-4, equal_nan=True):
             raise InputError(
                 f"in {self.description}, a call's log odds depend on its row or on other calls. "
                 "Put columns in the formula, with scale() for anything over all the calls"
@@ -132,13 +141,7 @@ class CallModel(CallRegression):
     def target_of(
         self, calls: Mapping[str, Calls], first: FirstCalls, cell_arms: np.ndarray
     ) -> CallTarget:
-        # The function stays equal to itself when a variable that it reads is given a new value.
-        point = trace_at(self, {}, {}).unconstrained
-        one = {"calls": jax.tree.map(lambda x: x[..., :1], calls)}
-        traced = jax.jit(lambda x, y: trace_at(self, y, x).log_prior()).trace(point, one)
-        constants = (np.asarray(x).tobytes() for x in traced.jaxpr.consts)
-        digest = sha256(b"".join([traced.lower().as_text().encode(), *constants]))
-        target = _OwnTarget.of_parts(self, calls, first, cell_arms, code=digest.hexdigest())
+        target = _OwnTarget.of_parts(self, calls, first, cell_arms)
         own = target.calls[ANSWER]
         target.calls[ANSWER] = own._replace(predictors=_ByCall(own.predictors.T.copy()))
         return target
@@ -150,8 +153,6 @@ class CallModel(CallRegression):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class _OwnTarget(CallTarget):
-    code: str = field(kw_only=True, metadata={"static": True})
-
     def start(self, key: PRNGKeyArray) -> Position:
         return jax.tree.map(lambda x: _SCATTER * x, super().start(key))
 

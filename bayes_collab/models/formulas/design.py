@@ -8,6 +8,7 @@ that is not known yet, as of a planned call, and gets the average over the fitte
 from collections.abc import Callable
 from functools import cached_property, reduce
 from itertools import product
+from math import prod
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -26,6 +27,7 @@ from bayes_collab.models.formulas.parsing import Factor, Term, parsed
 
 GAP, NEW = "(gap)", "(new)"
 MOST_FIXED, MOST_VARYING = 500, 3000
+_LARGE = 1e5  # beyond it, single precision keeps under two decimals
 
 Encoded = Float[np.ndarray, "factors cases"]
 Arms = Int[np.ndarray, "#options #cases"]
@@ -92,6 +94,9 @@ class Design:
                 x: table[x].array.take(rows, allow_fill=True) for x in self.columns("covariate")
             }
         last = own.ordered.last_columns if own.ordered else None
+        for name in self.columns("covariate"):
+            if last is not None and name in last:
+                found[name] = _filled(last[name], pd.Series(found[name]))
         found |= {name: np.nan if last is None else last[name] for name in self.columns("steady")}
         cases = pd.DataFrame(found, pd.RangeIndex(len(own.users)))
         if calls is None:
@@ -126,7 +131,7 @@ class Design:
         return np.concatenate(parts, dtype=np.float32)
 
     def varying(self, encoded: Encoded, arm: Arms) -> Varying | None:
-        """A level that the fit never saw takes its term's last effect, of which no call tells."""
+        """A group that the fit never saw takes one of its term's last effects, the new ones."""
         if not self.varying_terms:
             return None
         shape = np.broadcast_shapes(arm.shape, (1, encoded.shape[1]))
@@ -138,14 +143,17 @@ class Design:
             codes = np.stack([np.broadcast_to(values[x], shape).ravel() for x in grouped], axis=1)
             distinct, which, counts = _distinct(np.nan_to_num(codes, nan=-2).astype(int))
             seen = np.array(self._learnt("groups", term, np.column_stack, [distinct, counts]))
-            if (end := start + len(seen) + 1) > MOST_VARYING:
+            sizes = [len(levels) for levels in self._slope_levels(term)]
+            if (end := start + len(seen) + prod(sizes)) > MOST_VARYING:
                 raise InputError(f"the formula has over {MOST_VARYING:,} varying effects")
             is_open = distinct == -2
             match = ((distinct[:, None] == seen[:, :-1]) | is_open[:, None]).all(axis=2)
-            place = start + np.where(match.any(axis=1), match.argmax(axis=1), len(seen))
+            slope_codes = tuple(distinct.T[: len(sizes)])
+            new = np.ravel_multi_index(slope_codes, sizes, "clip") if sizes else 0
+            place = start + np.where(match.any(axis=1), match.argmax(axis=1), len(seen) + new)
             for row in np.flatnonzero(is_open.any(axis=1) & match.any(axis=1)):
                 place[row], shares = total + len(blends), match[row] * seen[:, -1]
-                blends.append(np.pad(shares / shares.sum(), (start, total - end + 1)))
+                blends.append(np.pad(shares / shares.sum(), (start, total - start - len(seen))))
             numbers = [self._block(x, values[x]) for x in term.factors if x not in grouped]
             if any(len(block) > 1 for block in numbers):
                 raise InputError(f"in {term.name}, a spline or a polynomial cannot vary by group")
@@ -183,7 +191,8 @@ class Design:
             levels = [self.levels(name) for name in self._grouped(term)]
             groups = self.coding[f"groups of {term.name}"]
             names = (", ".join(x[code] for x, code in zip(levels, y, strict=False)) for y in groups)
-            found[term.name] = [*names, NEW]
+            new = product(*self._slope_levels(term), [NEW])
+            found[term.name] = [*names, *map(", ".join, new)]
         return found
 
     def levels(self, factor: str) -> list[str]:
@@ -243,7 +252,9 @@ class Design:
             raise InputError(f"{factor.name} is infinite, vast or undefined where {where}")
         if self._is_learning and is_gap.all():
             raise InputError(f"{factor.name} has no value for any call")
-        return np.where(is_gap, np.nan, values)
+        # Single precision would lose the last digits of a number such as the date 20260105.
+        origin = self._learnt("origin", factor, lambda: np.median(values[~is_gap]))
+        return np.where(is_gap, np.nan, values - origin)
 
     def _by_factor(self, encoded: Encoded, arm: Arms) -> dict[str, np.ndarray]:
         pairs = zip(self.formula.factors.values(), encoded, strict=True)
@@ -252,7 +263,8 @@ class Design:
     def _block(self, name: str, values: np.ndarray) -> Float[np.ndarray, "columns options cases"]:
         factor, levels = self.formula.factors[name], self.levels(name)
         is_known = values >= 0 if levels else ~np.isnan(values)
-        known = values[is_known].astype(float)
+        origin = self.coding.get(f"origin of {name}", 0)
+        known = values[is_known].astype(float) + origin
         if levels:
             columns = known == np.arange(len(levels))[:, None]
         elif factor.transform == "bs":
@@ -265,7 +277,8 @@ class Design:
             columns = scaled ** np.arange(1, 1 + (factor.option or 1))[:, None]
         else:
             columns = known[None]
-        block = np.empty((len(columns), *values.shape), np.float32)
+        kind = float if abs(origin) > _LARGE else np.float32  # until `fixed` has centred it
+        block = np.empty((len(columns), *values.shape), kind)
         block[:] = np.array(self._learnt("average", factor, columns.mean, 1))[:, None, None]
         block[:, is_known] = columns
         return block
@@ -294,6 +307,10 @@ class Design:
         """A category that varies by group has an effect for each pair of their levels."""
         return [name for name in (*term.factors, *term.group) if self.levels(name)]
 
+    def _slope_levels(self, term: Term) -> list[list[str]]:
+        """Of the categories that vary by group. A new group needs an effect for each."""
+        return [levels for name in term.factors if (levels := self.levels(name))]
+
 
 def _source(name: str, own: Observations, calls: OrderedCalls) -> str:
     if name in ("user", "arm"):
@@ -312,6 +329,15 @@ def _source(name: str, own: Observations, calls: OrderedCalls) -> str:
         f"{f' ({chr(44).join(covariates)})' * bool(covariates)}. Read a log's column with --keep "
         "(keep= in Python), and a roster's with --covariates"
     )
+
+
+def _filled(logged: pd.Series, listed: pd.Series) -> pd.Series | pd.Categorical:
+    """The log's value for each user, or else the covariate's."""
+    if logged.dtype == listed.dtype == float:
+        return logged.fillna(listed)
+    own, other = as_category(logged), as_category(listed)
+    levels = other.categories.append(own.categories).unique()
+    return own.set_categories(levels).fillna(other.set_categories(levels))
 
 
 def _knots(factor: Factor, values: np.ndarray) -> np.ndarray:

@@ -30,6 +30,8 @@ _OPERATORS: dict[str, Callable] = {
     "*": np.multiply,
     "/": np.divide,
     "**": np.power,
+}
+_COMPARISONS: dict[str, Callable] = {
     "==": np.equal,
     "!=": np.not_equal,
     "<": np.less,
@@ -90,6 +92,17 @@ class Formula(NamedTuple):
         return _each_once(x for name in names for x in self.factors[name].columns)
 
 
+class _Parser(Parser):
+    def multiple_interaction(self) -> Node:
+        """Powers bind as in Python and R. `formulae` would read -x ** 2 as (-x) ** 2."""
+        if self.match(["PLUS", "MINUS"]):
+            return expr.Unary(self.previous(), self.multiple_interaction())
+        base = self.call()
+        if self.match("STAR_STAR"):
+            return expr.Binary(base, self.previous(), self.multiple_interaction())
+        return base
+
+
 @lru_cache(64)
 def parsed(text: str) -> Formula:
     """Raises InputError for anything but columns, operators and the listed transforms.
@@ -101,7 +114,7 @@ def parsed(text: str) -> Formula:
     try:
         if len(text) > _LONGEST:
             raise InputError(f"it has over {_LONGEST:,} characters")
-        parser = Parser(Scanner(text).scan(add_intercept=False))
+        parser = _Parser(Scanner(text).scan(add_intercept=False))
         tree = parser.random_effect()
         if parser.match("TILDE"):
             if _column(tree) not in ("reward", "answered"):
@@ -128,6 +141,8 @@ def _terms(node: Node, factors: dict[str, Factor]) -> tuple[Term, ...]:
         return (_ZERO if node.operator.lexeme == "-" else _ONE,)
     if not isinstance(node, expr.Binary):
         factor = _factor(node)
+        if "arm" in factor.columns and factor.name not in ("arm", "C(arm)"):
+            raise InputError(f"write a plain arm, not {factor.name}: it is always a category")
         factors[factor.name] = factor
         return (Term((factor.name,)),)
     sign, left = node.operator.lexeme, _terms(node.left, factors)
@@ -202,6 +217,10 @@ def _arithmetic(node: Node, columns: list[str]) -> tuple[str, Numbers]:
         form, function, parts = "-{}", np.negative, [node.right]
     elif isinstance(node, expr.Binary) and (sign := node.operator.lexeme) in _OPERATORS:
         form, function, parts = f"{{}} {sign} {{}}", _OPERATORS[sign], [node.left, node.right]
+    elif isinstance(node, expr.Binary) and sign in _COMPARISONS:
+        if isinstance(node.left, expr.Binary) and node.left.operator.lexeme in _COMPARISONS:
+            raise InputError("comparisons do not chain. Multiply, as in I((20 < age) * (age < 30))")
+        form, function, parts = f"{{}} {sign} {{}}", _COMPARISONS[sign], [node.left, node.right]
     elif (name := _column(getattr(node, "callee", None))) in _FUNCTIONS and len(node.args) == 1:
         form, function, parts = f"{name}({{}})", _FUNCTIONS[name], node.args
     else:

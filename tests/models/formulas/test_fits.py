@@ -134,6 +134,48 @@ def test_an_unseen_level_is_as_unsure_as_the_levels_differ():
         multilevel().predict(log.drop(columns="agent"))
 
 
+def test_a_new_groups_arms_vary_apart():
+    (log, people), model = calls(100, 8), bc.CallRegression("(0 + arm | district)", history=False)
+    post = bc.fit(log, model=model, covariates=people, sampler=bc.Laplace(draws=500))
+    later = pd.DataFrame({"district": ["new"]}, [1000])
+    effects = draws_of(post, "arm|district").to_pandas()
+    am, pm = effects.loc[["am, (new)", "pm, (new)"]].to_numpy()
+    slots = draws_of(post, "answer").to_numpy()
+    best = post.best_arm_probability(users=[1000], covariates=later, draws=2000).loc[1000, "am"]
+    assert best == pytest.approx((slots[0] + am > slots[1] + pm).mean(), abs=0.02)
+    assert abs(np.corrcoef(am, pm)[0, 1]) < 0.15
+
+
+@pytest.mark.parametrize("formula", ["district", "load"])
+def test_the_logs_value_comes_before_a_covariates(formula):
+    log, people = calls(100, 8)
+    people = people.assign(load=np.arange(100.0))
+    log = log.drop(columns="load").join(people, on="user")
+    stale = people[50:].copy()
+    stale[:10] = people[:10].to_numpy()
+    stale.loc[1000] = people.loc[0]
+    model = bc.CallRegression(formula, history=False)
+    post = bc.fit(log, model=model, covariates=stale.infer_objects(), sampler=bc.Laplace(draws=500))
+    np.testing.assert_allclose(post.mean(), quick(log, formula).mean(), atol=0.005)
+    np.testing.assert_allclose(*post.mean(users=[0, 1000]).to_numpy(), atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::bayes_collab.ConvergenceWarning")
+@pytest.mark.parametrize("formula", ["day", "poly(day, 2)"])
+def test_large_numbers_keep_their_last_digits(formula):
+    log = calls(100, 8)[0].drop(columns="time")
+    day = log["agent"].map({"cy": 1, "ann": 2, "bo": 3})
+    small, large = (quick(log.assign(day=day + x), formula).effects() for x in (0, 20260100))
+    assert large.index.unique("value").tolist() == ["20260101", "20260102", "20260103"]
+    np.testing.assert_allclose(large, small, atol=0.005)
+
+
+def test_a_large_logs_levels_are_those_of_the_users_who_are_fitted(monkeypatch):
+    monkeypatch.setattr(bc.CallRegression, "most_calls", 240)
+    fit = quick(calls(100, 8)[0], "(1 | user)").fit
+    assert fit.terms["1|user"] == [*map(str, fit.fitted_users), "(new)"]
+
+
 def test_a_saved_fit_predicts_and_is_checked_as_before(tmp_path):
     post, log = multilevel(), calls()[0][:50]
     post.save(tmp_path / "fit.nc")
@@ -209,11 +251,39 @@ def own(calls, summary):
         (lambda calls, summary: calls["voice"], "reads 'voice'"),
         (lambda calls, summary: calls["arm"], "log odds"),
         (lambda calls, summary: calls["load"] - calls["load"].mean(), "other calls"),
+        (lambda calls, summary: numpyro.deterministic("x", calls["load"]), "records 'x'"),
     ],
 )
 def test_an_own_model_that_would_be_misread_is_refused(function, message):
     with pytest.raises(bc.InputError, match=message):
         bc.fit(calls()[0], model=bc.CallModel(function, formula="load"))
+
+
+def slots_under(sd):
+    """A model that reads the list `sd` each time that it runs."""
+
+    def slots(calls, summary):
+        return calls["arm"] @ numpyro.sample("beta", dist.Normal(0, sd[0]).expand([2]))
+
+    return bc.CallModel(slots)
+
+
+def test_an_own_models_prior_follows_a_variable_that_it_reads():
+    model = slots_under(sd := [None])
+    for sd[0] in (1.0, 0.1):
+        prior = inference.sample_prior(2, model=model)
+        assert float(draws_of(prior, "beta").std()) == pytest.approx(sd[0], rel=0.05)
+
+
+@pytest.mark.slow
+def test_an_own_models_fit_follows_a_variable_that_it_reads():
+    log, model = calls(100, 8)[0], slots_under(sd := [None])
+    rate = log.query("arm == 'am'")["reward"]
+    for sd[0] in (1.0, 0.01):
+        found = draws_of(bc.fit(log, model=model), "beta")[0].std()
+        assert float(found) == pytest.approx(
+            (sd[0] ** -2 + len(rate) * rate.var()) ** -0.5, rel=0.2
+        )
 
 
 @pytest.mark.slow

@@ -1,4 +1,5 @@
 import formulae
+import numpy as np
 import pytest
 
 import bayes_collab as bc
@@ -39,6 +40,10 @@ def test_terms_are_those_that_bambi_would_have(text):
         "'`' + `x",
         "x + 'y",
         "x ** 9",
+        "I(1 < x < 3)",
+        "I(arm > 10):x",
+        "I(arm * x)",
+        "x * C(arm, ref='pm')",
         "bs(x, df=1000000)",
         "y ~ x",
         "(1 | g):x",
@@ -53,6 +58,21 @@ def test_a_file_with_anything_else_is_refused_and_runs_nothing(text, tmp_path, m
     with pytest.raises(bc.InputError, match=r"model\.formula .* cannot be read"):
         bc.load_model("m.toml")
     assert [path.name for path in tmp_path.iterdir()] == ["m.toml"]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("I(-x ** 2)", [-1, -4, -9]),
+        ("I((-x) ** 2)", [1, 4, 9]),
+        ("I(2 ** x ** 2)", [2, 16, 512]),
+        ("I(8 * 2 ** -x - -x)", [5, 4, 4]),
+        ("I((1 < x) * (x < 3))", [0, 1, 0]),
+    ],
+)
+def test_arithmetic_is_read_as_in_python(text, expected):
+    (factor,) = parsed(text).factors.values()
+    assert factor.numbers({"x": np.array([1.0, 2, 3])}).tolist() == expected
 
 
 def test_a_model_file_keeps_the_formula_and_its_priors(tmp_path):
