@@ -30,7 +30,8 @@ from bayes_collab.inference.verdict import Verdict
 from bayes_collab.models.blocks import Layout
 from bayes_collab.models.default import chosen_model
 from bayes_collab.models.draws import Draws
-from bayes_collab.models.optional import HasTerms, columns_read, placed
+from bayes_collab.models.optional import HasTerms, columns_read
+from bayes_collab.models.rates import random_rows
 from bayes_collab.models.regression.target import RegressionTarget, Sums
 from bayes_collab.models.sites import Position
 from bayes_collab.models.tracing import NumPyroModel, unconstrain
@@ -198,7 +199,7 @@ class _Chains:
             self.rng,
             calls=int(fitted.trials.sum()),
             warm=None if target.has_one_mode else self.warm,
-            starts=[placed(x, target) for x in self._starts(observations, fitted.users)],
+            starts=[target.placed(x) for x in self._starts(observations, fitted.users)],
             peers=peers,
             progress=self.progress,
         )
@@ -212,7 +213,7 @@ class _Chains:
 
     def pooled(self, own: Observations, route: Route) -> _Outcome:
         """The machines put their samples together, and all fit that."""
-        peers, rows = route.peers, route.rows(len(own.users))
+        peers, rows = route.peers, random_rows(len(own.users), route.size)
         users = int(peers.summed(np.array(len(own.users))))
         pooled = self.settings.model.prepared(joined_rows(replace(own, timing=None), rows, peers))
         own = replace(own, timing=pooled.timing)

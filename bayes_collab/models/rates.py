@@ -123,9 +123,9 @@ class Rates(ABC):
         users = self.observations.users
         return users if len(users) else pd.RangeIndex(STRANGERS)
 
-    def moments(self, users: pd.Index, columns: int) -> tuple[PerCell, PerCell]:
+    def moments(self, users: pd.Index) -> tuple[PerCell, PerCell]:
         """The mean and the variance, for any number of users."""
-        mean, variance = (np.empty((len(users), columns), np.float32) for _ in range(2))
+        mean, variance = np.empty((2, len(users), len(self.observations.table.arms)), np.float32)
         for rows in self.blocks(len(users)):
             belief = self.belief(users[rows])
             mean[rows], variance[rows] = belief.mean, belief.variance()
@@ -169,6 +169,14 @@ def spaced(total: int, count: int, turn: int = 0) -> DrawNumbers:
     """At most `count` of `total` draws, evenly spread over them and so over the chains."""
     count = min(count, total)
     return (np.arange(count) * total // count + turn) % total
+
+
+def random_rows(total: int, count: int) -> Int[np.ndarray, " count"]:
+    """At most `count` of `total`. A row keeps its ticket, so they change only as users join."""
+    if count >= total:
+        return np.arange(total)
+    tickets = np.random.default_rng(0).random(total)
+    return np.sort(np.argpartition(tickets, count)[:count])
 
 
 def binomial_counts(design: Counts, theta: PerDraw, rng: np.random.Generator) -> np.ndarray:
