@@ -167,7 +167,9 @@ def fit_observations(
                 fitted, verdict, ended = chains.exact(observations, route.fitted(observations))
         verdict = _noting_bias(verdict, settings.sampler)
     if isinstance(settings.model, HasTerms):
-        verdict = replace(verdict, notes=(*verdict.notes, *settings.model.notes(observations)))
+        is_sample = 0 < len(fitted.fitted_users) < len(observations.users)
+        notes = settings.model.notes(observations, is_sample=is_sample)
+        verdict = replace(verdict, notes=(*verdict.notes, *notes))
     return Posterior(fitted, verdict), ended
 
 

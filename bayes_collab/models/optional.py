@@ -39,7 +39,7 @@ class HasTerms(Protocol):
     def labels(self) -> dict[str, list[str]]:
         """The names of the terms in each vector site."""
 
-    def notes(self, observations: Observations) -> tuple[str, ...]:
+    def notes(self, observations: Observations, *, is_sample: bool) -> tuple[str, ...]:
         """What the verdict should say of terms that were left out."""
 
 

@@ -240,7 +240,7 @@ def test_listed_arms_are_the_only_ones_offered():
     ],
 )
 def test_bad_input_exits_2_and_changes_nothing(arguments, message, first_run, monkeypatch):
-    monkeypatch.setattr("bayes_collab.inference.fitting.Run", pytest.fail)
+    monkeypatch.setattr("bayes_collab.inference.fitting.started", pytest.fail)
     Path("bad.csv").write_text("user,arm,reward\na,dawn,1\nb,dawn,2\n")
     Path("strange.csv").write_text("user,arm,reward\na,midnight,1\n")
     if not first_run:

@@ -21,7 +21,7 @@ from bayes_collab.inference.posterior.fit import Fit, seeded
 from bayes_collab.inference.posterior.queries import Posterior
 from bayes_collab.inference.settings import FitSettings
 from bayes_collab.inference.verdict import Verdict
-from bayes_collab.models.optional import FollowsCalls
+from bayes_collab.models.optional import FollowsCalls, columns_read
 from bayes_collab.models.protocol import as_model
 from bayes_collab.models.rates import binomial_log_likelihood
 from bayes_collab.models.tracing import NumPyroModel
@@ -86,6 +86,8 @@ def simulation_based_calibration(
     if settings.sampler.chains * settings.sampler.draws < kept:
         raise InputError(f"the sampler takes fewer than the {kept} draws that are to be kept")
     source = settings if simulate_from is None else replace(settings, model=as_model(simulate_from))
+    if columns_read(settings.model) or columns_read(source.model):
+        raise InputError("simulated calls have no columns, so a formula cannot be calibrated")
     rng, empty = seeded(seed), no_calls(users, arms)
     prior = fit_posterior(source, Observations.of(empty, source.goal), rng)[0]
     picks = rng.permutation(prior.fit.rates.total)[:replications]

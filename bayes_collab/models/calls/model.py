@@ -212,7 +212,7 @@ class CallRegression(Model):
         design = Design.learnt(self.formula, own, is_plain=self.has_plain_terms)
         return replace(seen, coding=design.coding)
 
-    def notes(self, observations: Observations) -> tuple[str, ...]:
+    def notes(self, observations: Observations, *, is_sample: bool) -> tuple[str, ...]:
         covariates, design, notes = unnamed_covariates(observations), Design.of(observations), []
         columns = () if covariates is None else covariates.columns
         if columns and not self.history:
@@ -222,6 +222,8 @@ class CallRegression(Model):
             notes.append(f"Only the commonest {kept} have effects.")
         if design and (unknown := design.columns("call")):
             notes.append(f"Rates and plans assume the log's average call for {', '.join(unknown)}.")
+        if design and design.varying_terms and is_sample:
+            notes.append("The formula's varying effects are learnt from the sampled users alone.")
         return tuple(notes)
 
     def for_observations(self, observations: Observations) -> Self:

@@ -45,6 +45,18 @@ def multilevel():
     return bc.fit(log, model=model, covariates=people, sampler=bc.Laplace())
 
 
+def test_the_verdict_says_when_varying_effects_rest_on_a_sample():
+    (log, people), whole = calls(), multilevel()
+    options = {"model": whole.fit.settings.model, "sampler": bc.Laplace(), "covariates": people}
+    assert "sampled users alone" in bc.fit(log, max_users=300, **options).verdict.notes[-1]
+    assert "sampled users alone" not in str(whole.verdict)
+
+
+def test_calibration_does_not_pass_a_formula_that_it_never_saw():
+    with pytest.raises(bc.InputError, match="formula cannot be calibrated"):
+        inference.simulation_based_calibration(bc.CallRegression("(1 | user)"))
+
+
 def quick(log, formula, **options):
     model = bc.CallRegression(formula, history=False, **options)
     return bc.fit(log, model=model, sampler=bc.Laplace(draws=500))
