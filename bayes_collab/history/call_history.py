@@ -423,7 +423,8 @@ class CallHistory:
 
     def _source(self, name: str) -> Source:
         ends = (each.source.first_call + each.contents.last_row + 1 for each in self.segments)
-        return Source(self.exports_added + 1, name, max(ends, default=0))
+        taken = (int(each.calls[-1]) + 1 for each in self.outages)  # even by calls since erased
+        return Source(self.exports_added + 1, name, max([0, *ends, *taken]))
 
     def _beside_old_ledger(
         self, new: Segment, users: pd.Index, written: pa.Table, known_rows: int, no_overlap: bool

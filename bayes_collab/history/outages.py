@@ -7,7 +7,7 @@ had a tenth of its expected answers, against four fifths of them.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -104,7 +104,7 @@ def new_outages(history: CallHistory, groups: pd.DataFrame) -> Iterator[Outage]:
         outage = Outage(
             days=[named(first + day) for day in days.tolist()],
             slots=[] if found.whole_days else [str(arm) for arm in arms[cells.any(axis=0)]],
-            group=found.column and f"{found.column} {_label(found.level)}",
+            group=found.column and _group(found.column, found.level),
             answered=int(calls.answered[is_out].sum()),
             expected=round(float(factor * rates[calls.stratum[is_out]].sum())),
             calls=_call_numbers(history, found.members, cells, first),
@@ -115,8 +115,39 @@ def new_outages(history: CallHistory, groups: pd.DataFrame) -> Iterator[Outage]:
         calls = rest
 
 
-def _label(level: object) -> str:
-    return f"{level:g}" if isinstance(level, float) else str(level)
+def with_late_calls(outage: Outage, history: CallHistory, groups: pd.DataFrame) -> Outage:
+    """With the calls of its slots and group that came in later exports, or itself if none did."""
+    view, days = replace(history.view, outages=()), np.array(outage.days, "M8[D]").astype(int)
+    spans = ((each, each.contents.span()) for each in filter(view.reaches, history.segments))
+    near = [each for each, span in spans if span and span[0] <= days[-1] and span[1] >= days[0]]
+    is_open = not outage.is_dismissed and days[-1] > (history.last_day or 0) - _DAYS
+    if not (is_open and any(each.source.first_call > outage.calls[0] for each in near)):
+        return outage
+    parts = []
+    for batch in standing.batches(near, view, ["user", "reward"]):
+        batch = batch.filter(np.isin(view.days(batch)[0], days))
+        cell = view.days(batch)[0].astype(int) * len(view.arms) + values(batch["position"])
+        parts.append([cell, *(values(batch[name]) for name in ("call", "user", "reward"))])
+    cell, call, user, reward = map(np.concatenate, zip(*parts, strict=True))
+    is_known, members = np.isin(call, outage.calls), np.full(len(groups), outage.group is None)
+    members[user[is_known]] = True  # which is all that tells, if `groups` lacks its column
+    for name, column in groups.items():
+        levels = column.value_counts().index[:_MOST_LEVELS]
+        members |= column.isin([x for x in levels if _group(name, x) == outage.group]).to_numpy()
+    is_late = members[user] & np.isin(cell, cell[is_known])
+    is_late &= ~np.isin(call, np.concatenate([each.calls for each in history.outages]))
+    if not is_late.any():
+        return outage
+    return replace(
+        outage,
+        answered=outage.answered + int(reward[is_late].sum()),
+        expected=round(outage.expected * (1 + float(is_late.sum()) / len(outage.calls))),
+        calls=np.union1d(outage.calls, call[is_late]),
+    )
+
+
+def _group(column: object, level: object) -> str:
+    return f"{column} {level:g}" if isinstance(level, float) else f"{column} {level}"
 
 
 def _recent_calls(history: CallHistory, first: int) -> tuple[_Calls, Int[np.ndarray, " arms"]]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from bayes_collab.errors import notify
-from bayes_collab.history.outages import new_outages
+from bayes_collab.history.outages import new_outages, with_late_calls
 from bayes_collab.history.view import Outage
 from bayes_collab.policies.registry import POLICIES
 from bayes_collab.storage.programme import Programme
@@ -22,7 +22,7 @@ class Observed:
     is_same_round: bool  # nothing is new since the latest plan, so this one takes its place
     is_unchanged: bool  # nor has any count or setting, though people may have been forgotten
     timing: Timing
-    outages: list[Outage]  # those found by this run
+    outages: list[Outage]  # those that this run found, or found more calls of
 
 
 def observe(job: Job, saved: SavedState | None, imported: Imported) -> Observed:
@@ -33,19 +33,17 @@ def observe(job: Job, saved: SavedState | None, imported: Imported) -> Observed:
     before, latest = (policy.settings(), policy.arms), programme.latest
     timing = timing_for(job, latest, imported)
     programme.reading = imported.remembered
-    outages = (
-        []
-        if timing.is_running
-        else _screened(job, SavedState(history, policy, programme), imported)
-    )
+    state = SavedState(history, policy, programme)
+    is_same_round = programme.checkpoint is not None and not imported.has_new_calls
+    if timing.start and latest.get("start"):  # that plan may have been dialled, and its export late
+        is_same_round &= str(timing.start) <= latest["start"]
+    is_screened = is_same_round and not job.by and not latest.get("is_outdated")
+    outages = [] if is_screened or timing.is_running else _screened(job, state)
     policy.observe(history)
     policy.reconfigure(**job.settings)
     job.arms.apply(policy)
     policy.retire_arms([arm for arm in imported.old_slots if arm not in job.arms.offered])
 
-    is_same_round = programme.checkpoint is not None and not imported.has_new_calls
-    if timing.start and latest.get("start"):  # that plan may have been dialled, and its export late
-        is_same_round &= str(timing.start) <= latest["start"]
     is_changed = (
         imported.has_other_counts
         or bool(outages)
@@ -60,21 +58,20 @@ def observe(job: Job, saved: SavedState | None, imported: Imported) -> Observed:
     programme.erase_forgotten(history)
     if not policy.checkpoint().arrays:  # its chains held forgotten users or another model's sites
         programme.drop_chains()
-    state = SavedState(history, policy, programme)
     is_unchanged = is_same_round and not is_changed
     return Observed(imported, state, not saved, is_same_round, is_unchanged, timing, outages)
 
 
-def _screened(job: Job, state: SavedState, imported: Imported) -> list[Outage]:
-    """Take any new outages out of the calls that count."""
-    history = state.history
-    if not (imported.has_new_calls or job.by) or history.last_day is None:
+def _screened(job: Job, state: SavedState) -> list[Outage]:
+    """Take any new outages out of the calls that count, and any late results of known ones."""
+    history, known = state.history, state.history.outages
+    if history.last_day is None:
         return []
-    found = list(
-        new_outages(history, roster_columns(state, job.roster, job.by, history.counts.users))
-    )
-    for number, outage in enumerate(found, len(history.outages) + 1):
+    groups = roster_columns(state, job.roster, job.by, history.counts.users)
+    history.leave_out([with_late_calls(each, history, groups) for each in known])
+    history.leave_out([*history.outages, *new_outages(history, groups)])
+    found = {number: x for number, x in enumerate(history.outages, 1) if x not in known}
+    for number, outage in found.items():
         undo = f" If they really went that way, run `state --dismiss-outage {number}`"
         notify(f"there was {outage}. Those calls are not learnt from.{undo * bool(job.state)}")
-    history.leave_out([*history.outages, *found])
-    return found
+    return list(found.values())

@@ -8,7 +8,7 @@ from bayes_collab.history import CallHistory
 from bayes_collab.history.outages import new_outages
 from bayes_collab.storage.state import read_state
 from tests.storage.programme import command
-from tests.workflow.dialler import Dialler, as_json
+from tests.workflow.dialler import Dialler, as_json, named
 
 
 @pytest.fixture(autouse=True)
@@ -140,3 +140,64 @@ def test_the_weekly_job_warns_leaves_the_calls_out_and_lists_them():
     assert not as_json("plan --state state --roster people.csv --by district")["outages"]
     assert "none is number 2" in command("state --state state --dismiss-outage 2", 2).stderr
     assert not as_json("state --state state --drop week4.csv")["outages"]
+
+
+def two_districts(days=6, people=400):
+    """Everyone is called twice a day. On the fifth morning, nobody in the north answers."""
+    log = pd.MultiIndex.from_product(
+        [pd.date_range("2026-01-05", periods=days), [9, 15], range(people)],
+        names=["day", "hour", "person"],
+    ).to_frame(index=False)
+    log["user"], log["district"] = named(log["person"]), np.take(["N", "S"], log["person"] % 2)
+    log["time"] = log["day"] + pd.to_timedelta(log["hour"], "h")
+    log["is_out"] = (log["time"] == "2026-01-09 09:00") & (log["district"] == "N")
+    log["reward"] = (np.random.default_rng(0).random(len(log)) < 0.5) & ~log["is_out"]
+    log[["user", "district"]].drop_duplicates().to_csv("people.csv", index=False)
+    return log
+
+
+def plan(log=None, name="", options="--by district"):
+    if log is not None:
+        log[["user", "time", "reward"]].to_csv(name, index=False)
+    return as_json(f"plan {name} --state state --policy real --roster people.csv {options}")
+
+
+def test_an_outages_results_that_come_late_are_left_out_too():
+    log = two_districts()
+    is_late = (log["day"] == "2026-01-09") & (log["person"] < 20)
+    plan(log[~is_late], "first.csv")
+    facts = plan(log[is_late], "late.csv")
+    assert facts["calls"] == len(log) - 200
+    (outage,) = as_json("state --state state")["outages"]
+    assert (outage["calls"], outage["answered"]) == (200, 0)
+    assert outage["expected"] == pytest.approx(100, abs=10)
+    assert not plan()["outages"]
+
+
+def test_an_outage_is_found_again_in_the_export_that_is_left_after_a_drop():
+    log = two_districts()
+    log["reward"] &= (is_up := log["day"] != "2026-01-09")
+    plan(log[log["day"] < "2026-01-10"], "first.csv", "")
+    plan(log, "whole.csv", "")
+    command("state --state state --drop first.csv")
+    assert plan(options="")["calls"] == is_up.sum()
+
+
+def test_a_new_plan_in_midweek_looks_for_outages_in_the_results_that_due_took():
+    log = two_districts()
+    log["reward"] &= (is_up := log["day"] != "2026-01-10")
+    plan(log[is_up], "first.csv", "--start 2026-01-10 --schedule 1,1,1,1")
+    log.loc[~is_up, ["user", "time", "reward"]].to_csv("results.csv", index=False)
+    command("due results.csv --state state --at '2026-01-10 18:00' --out now.csv")
+    facts = plan(options="--start 2026-01-11")
+    assert len(facts["outages"]) == 1 and facts["calls"] == is_up.sum()
+
+
+def test_later_calls_do_not_take_a_forgotten_persons_place_in_an_outage():
+    log = two_districts(days=5)
+    log["reward"] &= (is_up := log["day"] != "2026-01-09")
+    plan(log, "first.csv", "")
+    before = plan(options="--forget m00398 --forget m00399")["calls"]
+    assert before == is_up.sum() - 16
+    later = log[:5].assign(time=pd.Timestamp("2026-01-10 09:00"))
+    assert plan(later, "later.csv", "")["calls"] == before + 5
