@@ -157,14 +157,15 @@ class CallHistory:
         Args:
             name: What to call the export.
             ids: Its users, each of them once.
-            calls: Batches of `CALLS` in order, whose `user` is a position in `ids`.
+            calls: Batches of `CALLS` in order, whose `user` is a position in `ids`, or -1 for
+                someone who was forgotten.
             db: A database to match them in.
             written: The same rows' `row` and `WRITTEN`, which only an `old_ledger` reads.
             known_rows: How many leading rows were one of the old ledger's files.
             no_overlap: Count rows that only look like an overlap, instead of stopping.
         """
         numbers, users = self._numbered(ids, strict=True)
-        barred = 0
+        numbers, barred = np.append(numbers, -1), 0
 
         def facts(batch: pa.Table) -> pa.Table:
             nonlocal barred

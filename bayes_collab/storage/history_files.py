@@ -1,7 +1,7 @@
 """A call history as a JSON record and files."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import asdict
 
 import numpy as np
@@ -136,17 +136,21 @@ def as_parquet(table: pa.Table) -> pa.Buffer:
     return _written(table.schema, groups, len(table))
 
 
-def without_users(content: pa.Buffer, is_erased: Callable[[pd.Index], np.ndarray]) -> pa.Buffer:
-    """A table with a text column `user`, a group of rows at a time. The same if nobody goes."""
+def users_in(content: pa.Buffer) -> pd.Index:
+    """Of a table with a text column `user`, each of them once."""
     with opened(content) as file:
         groups = range(file.num_row_groups)
         parts = [file.read_row_group(group, ["user"])["user"].unique() for group in groups]
         users = pa.chunked_array(parts, file.schema_arrow.field("user").type).unique()
-        if not len(erased := users.filter(is_erased(pd.Index(users.to_pandas().astype(TEXT))))):
-            return content
+    return pd.Index(users.to_pandas().astype(TEXT))
+
+
+def without_users(content: pa.Buffer, erased: pa.Array) -> pa.Buffer:
+    """Such a table, rewritten a group of rows at a time."""
+    with opened(content) as file:
         kept = (
             _recoded(rows.filter(pc.invert(pc.is_in(rows["user"], erased))))
-            for rows in map(file.read_row_group, groups)
+            for rows in map(file.read_row_group, range(file.num_row_groups))
         )
         rewritten = _written(file.schema_arrow, kept, file.metadata.num_rows)
     return spilled(rewritten)

@@ -8,14 +8,17 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bayes_collab.data.ids import TEXT
+from bayes_collab.data.arrays import as_text_array
+from bayes_collab.data.ids import TEXT, located
 from bayes_collab.data.parquet import opened
 from bayes_collab.history import CallHistory
 from bayes_collab.history.do_not_call import DoNotCall
+from bayes_collab.io.diallers import e164
+from bayes_collab.io.roster_details import phone_column
 from bayes_collab.policies.savable import Snapshot
 from bayes_collab.progress import stage
 from bayes_collab.storage.folder import Commit, Files, Record
-from bayes_collab.storage.history_files import as_parquet, from_parquet, without_users
+from bayes_collab.storage.history_files import as_parquet, from_parquet, users_in, without_users
 
 POSTERIOR = "posterior/"  # before the names of its files
 
@@ -57,11 +60,34 @@ class Programme:
         before, self.erased = self.erased.hashes[:, 0], history.do_not_call
         if np.isin(self.erased.hashes[:, 0], before, kind="sort").all():
             return
+        handed = []
         with stage("erasing from plans", len(self.tables), "file") as bar:
             for name, content in self.tables.items():
-                self.tables[name] = without_users(content, history.is_barred)
+                users = users_in(content)
+                if (is_erased := history.is_barred(users)).any():
+                    erased = as_text_array(users[is_erased])
+                    self.tables[name] = without_users(content, erased)
+                    if name.startswith("handed-"):
+                        calls = from_parquet(content, ["user", "number", "at"])
+                        handed.append(calls.filter(pc.is_in(calls["user"], erased)).to_pandas())
                 bar.update()
+        self._keep_unclaimed(handed, history.rules.country_code)
         self.files = {}
+
+    def _keep_unclaimed(self, erased: list[pd.DataFrame], country_code: int | None) -> None:
+        """Keep when these calls were handed over, if on the phone of someone who stays.
+
+        A result that names the number would otherwise be taken for that person's. The table
+        `unclaimed` has only `at`, and the number as its `user`.
+        """
+        parts = [each.assign(user=each["number"])[["user", "at"]] for each in erased]
+        parts += [] if (earlier := self.table("unclaimed")) is None else [earlier]
+        self.set_table("unclaimed", None)
+        if parts and (carried := self.carried()) is not None and (name := phone_column(carried)):
+            calls = pd.concat(parts).dropna().astype({"user": TEXT})
+            phones = pd.Index(e164(carried[name], country_code).dropna().unique())
+            calls = calls[located(phones, pd.Index(calls["user"])) >= 0]
+            self.set_table("unclaimed", calls if len(calls) else None)
 
     def drop_chains(self) -> None:
         """So that the latest round, if it is made again, starts its chains afresh."""

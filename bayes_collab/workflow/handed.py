@@ -43,7 +43,8 @@ def by_person(
 ) -> tuple[pd.Index, Iterable[pa.Table]]:
     """An export's users and calls, with the people in place of numbers that were handed over.
 
-    A call to a shared phone is for whoever was last handed over by then.
+    A call to a shared phone is for whoever was last handed over by then. If she has been
+    forgotten since, its user is -1.
     """
     ids, batches = export.users, export.calls(CALLS.names)
     rounds = [at for at, each in enumerate(programme.rounds) if each.get("due", {}).get("numbers")]
@@ -53,7 +54,9 @@ def by_person(
     reached = [at for at in rounds if programme.rounds[at]["end"] >= first]
     calls = handed(programme, reached or rounds[-1:])
     assert calls is not None
-    calls = calls[calls["number"].notna()]
+    calls = calls.loc[calls["number"].notna(), ["user", "number", "at"]]
+    if (unclaimed := programme.table("unclaimed")) is not None:
+        calls = pd.concat([calls, unclaimed.rename(columns={"user": "number"})])
     whole = calls["number"].str[1:].astype(np.int64).to_numpy()
     keys = person_keys(ids, history.rules).to_pandas().astype(TEXT)
     dialled = keys.where(keys.str.fullmatch(r"\d{6,17}") & is_new, "0").astype(np.int64).to_numpy()
@@ -76,7 +79,7 @@ def by_person(
         asked = np.flatnonzero(user < 0)
         minutes = minutes_of(batch, history)[asked]
         found = _latest(forms[rows], own["at"].to_numpy(), dialled[code[asked]], minutes, True)
-        user[asked] = owners[codes[found]]
+        user[asked] = np.append(owners, -1)[codes[found]]
         return with_columns(batch, user=user)
 
     return users, map(renamed, batches)

@@ -378,3 +378,28 @@ def test_a_plan_with_no_calendar_is_refused():
     Centre()
     command("plan past.csv --state state --policy real --attempts 3")
     assert "--start" in command("due --state state --out now.csv", 2).stderr
+
+
+@pytest.mark.parametrize("is_sharer_called", [True, False])
+def test_a_forgotten_persons_results_go_to_nobody_else_on_her_phone(is_sharer_called):
+    centre = Centre("exotel", people=20, shared=10)
+    centre.plan()
+    centre.due(evening := centre.world.monday + 44 * HOUR)  # when every first call is overdue
+    calls = centre.dial(evening).assign(reward=True)
+    her, number = calls.loc[0, ["user", "number"]]
+    (sharer,) = set(centre.roster.query("phone == @number")["user"]) - {her}
+    if is_sharer_called:
+        centre.due(evening + HOUR)
+        calls = pd.concat([calls, centre.dial(evening + HOUR).assign(reward=False)])
+    command(f"plan --state state --forget {her}")
+    command(f"plan --state state --forget {calls['user'].iloc[1]}")
+    before = read_state("state").history.counts
+
+    done = centre.due(evening + 12 * HOUR, [centre.export(calls)])
+    after = read_state("state").history.counts
+    assert (done["new_results"], done["reached"]) == (len(calls) - 2, 8)
+    assert after.users.equals(before.users)
+    assert (after.trials - before.trials)[after.users == sharer].sum() == is_sharer_called
+    assert her not in everything_in("state")
+    command(f"plan --state state --forget {sharer}")
+    assert number not in everything_in("state")
