@@ -48,6 +48,15 @@ def having(outcome: str) -> Iterator[None]:
         raise
 
 
+@contextmanager
+def naming(place: object) -> Iterator[None]:
+    """Begin the message of any `InputError` with the file, line or flag at fault."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+
+
 def is_out_of_memory(error: BaseException | None) -> bool:
     """Whether this error, or one that caused it, is some library's way of saying so."""
     if error is None:

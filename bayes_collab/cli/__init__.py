@@ -1,3 +1,1 @@
 """The bayes-collab command."""
-
-__all__: list[str] = []

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from bayes_collab.cli.options import Command, Member, option_group
-from bayes_collab.errors import InputError
+from bayes_collab.errors import InputError, naming
 from bayes_collab.models.registry import MODELS
 from bayes_collab.samplers.registry import SAMPLERS
 
@@ -138,11 +138,9 @@ def _model(model: "Model", fitting: Mapping[str, Any], text_labels: bool) -> "Mo
         if "rank" not in settings:
             raise InputError(f"--rank does not apply to {model.description}")
         settings["rank"] = fitting["rank"]
-    try:
+    at = f" at rank {fitting['rank']}" if "rank" in fitting else ""
+    with naming(f"cannot use the model{at}"):
         return type(model)(**settings)
-    except InputError as error:
-        at = f" at rank {fitting['rank']}" if "rank" in fitting else ""
-        raise InputError(f"cannot use the model{at}: {error}") from None
 
 
 def _sampler(sampler: "Sampler", fitting: Mapping[str, Any]) -> "Sampler":

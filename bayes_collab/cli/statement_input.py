@@ -9,10 +9,9 @@ from bayes_collab.cli.config_file import read_toml
 from bayes_collab.cli.options import Keywords, split
 from bayes_collab.data.ids import Id, as_ids
 from bayes_collab.elicitation.statements import Effect, HardToReach, PickUp, Routine, Statement
-from bayes_collab.errors import InputError
+from bayes_collab.errors import InputError, naming
 from bayes_collab.inference.settings import require_known
 from bayes_collab.io.roster import read_roster
-from bayes_collab.io.table import naming
 
 T = TypeVar("T")
 

@@ -1,3 +1,1 @@
-"""From files to validated logs and counts. Nothing here imports JAX."""
-
-__all__: list[str] = []
+"""Values in memory: ids, slots, counts and observations. Nothing here imports JAX."""

@@ -16,8 +16,8 @@ from bayes_collab.errors import InputError
 MAX_COLUMNS, MAX_LEVELS = 100, 4000  # the levels of all the columns together
 GAP, UNSEEN = -1, -2  # in place of a level's code
 
-_NUMBERS = ("integer", "floating", "mixed-integer-float", "boolean", "decimal", "empty")
-_LABELS = ("string", "categorical", "mixed-integer", "mixed")
+NUMBER_KINDS = ("integer", "floating", "mixed-integer-float", "boolean", "decimal", "empty")
+LABEL_KINDS = ("string", "categorical", "mixed-integer", "mixed")
 
 
 class Column(NamedTuple):
@@ -160,13 +160,13 @@ def _rows(table: pd.DataFrame, users: pd.Index) -> pd.DataFrame:
 
 def _column(column: pd.Series) -> np.ndarray | pd.Categorical:
     kind = pd.api.types.infer_dtype(column.dropna() if column.dtype == object else column)
-    if kind in _NUMBERS or column.isna().all():
-        numbers = column.astype(object if kind not in _NUMBERS else column.dtype)
+    if kind in NUMBER_KINDS or column.isna().all():
+        numbers = column.astype(object if kind not in NUMBER_KINDS else column.dtype)
         values = numbers.to_numpy(float, na_value=np.nan, copy=True)
         if (np.abs(values) > 1e30).any():
             raise InputError(f"the covariate {column.name!r} has an infinite or vast value")
         return values
-    if kind not in _LABELS:
+    if kind not in LABEL_KINDS:
         raise InputError(
             f"the covariate {column.name!r} holds {kind} values. Give a number or a category"
         )
@@ -174,9 +174,14 @@ def _column(column: pd.Series) -> np.ndarray | pd.Categorical:
     codes, found = pd.factorize(column) if given is None else (given.codes, given.categories)
     if len(found) > MAX_LEVELS:
         raise _too_many_levels(column.name)
+    return category_of(codes, found, is_sorted=given is not None)
+
+
+def category_of(codes: np.ndarray, found: pd.Index, *, is_sorted: bool) -> pd.Categorical:
+    """From positions among values, which become levels of text. An empty one is a gap."""
     labels = pd.Index([label(value) for value in found], dtype=TEXT)
     levels = labels[labels != ""].unique()
-    levels = in_natural_order(levels) if given is None else levels
+    levels = levels if is_sorted else in_natural_order(levels)
     return pd.Categorical.from_codes(np.append(levels.get_indexer(labels), GAP)[codes], levels)
 
 

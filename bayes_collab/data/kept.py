@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bayes_collab.data.arrays import values
-from bayes_collab.data.covariates import label
-from bayes_collab.data.ids import TEXT, in_natural_order
+from bayes_collab.data.covariates import LABEL_KINDS, NUMBER_KINDS, category_of
+from bayes_collab.data.ids import TEXT
 from bayes_collab.errors import InputError
 
 SEPARATOR = "\x1f"
@@ -60,13 +60,12 @@ def unpacked(cells: pa.ChunkedArray) -> dict[str, pd.Series]:
     lists, found = pc.split_pattern(coded.dictionary, SEPARATOR), {}
     flat, parents = lists.flatten(), values(pc.list_parent_indices(lists))[::2]
     names, texts = (flat[start::2].to_pandas().astype(TEXT) for start in (0, 1))
+    rows = values(coded.indices.fill_null(-1))
     for name, text in texts.set_axis(parents).groupby(names.to_numpy(), sort=False):
         filled = text[text != ""]
         is_numeric = filled.str.fullmatch(_NUMBER).all()
         column = filled.astype(float) if is_numeric else filled.str.removeprefix(_AS_TEXT)
-        found[str(name)] = column.reindex(values(coded.indices.fill_null(-1))).reset_index(
-            drop=True
-        )
+        found[str(name)] = column.reindex(rows).reset_index(drop=True)
     return found
 
 
@@ -74,11 +73,11 @@ def _typed(name: str, column: pd.Series) -> np.ndarray | pd.Categorical:
     if isinstance(column, pd.DataFrame):
         raise InputError(f"the log has two columns called {name!r}")
     kind = pd.api.types.infer_dtype(column.dropna())
-    if kind in ("integer", "floating", "mixed-integer-float", "boolean", "decimal", "empty"):
+    if kind in NUMBER_KINDS:
         numbers = column.to_numpy(float, na_value=np.nan)
         if kind != "integer" or not (abs(numbers) > 2**53).any():
             return numbers
-    elif kind not in ("string", "categorical", "mixed-integer", "mixed"):
+    elif kind not in LABEL_KINDS:
         raise InputError(f"the column {name!r} holds {kind} values. Give a number or a category")
     return as_category(column)
 
@@ -86,8 +85,4 @@ def _typed(name: str, column: pd.Series) -> np.ndarray | pd.Categorical:
 def as_category(column: pd.Series) -> pd.Categorical:
     """Of text. Levels keep a category's order, or else are sorted."""
     is_text = column.dtype == object or pd.api.types.is_string_dtype(column.dtype)
-    codes, found = pd.factorize(column, sort=not is_text)
-    labels = pd.Index([label(value) for value in found], dtype=TEXT)
-    levels = labels[labels != ""].unique()
-    levels = in_natural_order(levels) if is_text else levels
-    return pd.Categorical.from_codes(np.append(levels.get_indexer(labels), -1)[codes], levels)
+    return category_of(*pd.factorize(column, sort=not is_text), is_sorted=not is_text)

@@ -39,9 +39,7 @@ class Observations:
     goal: str = "pickup"
     ordered: OrderedCalls | None = None  # the same calls in order, for a model that reads them so
     covariates: Covariates | None = None  # by id, and so of newcomers too
-    timing: tuple | None = (
-        None  # such a model's `Timing`, in which other machines may have had a say
-    )
+    timing: tuple | None = None  # such a model's `Timing`, in which other machines may have a say
     coding: dict | None = None  # the levels and scales that its formula found here, as JSON values
 
     @classmethod

@@ -143,10 +143,9 @@ class Segment:
         with opened(self.parquet, columns and ["arm"]) as file:
             for group in range(file.num_row_groups):
                 batch = file.read_row_group(group, columns, use_threads=False)
+                # An earlier release wrote no such column.
                 if "kept" in (columns or ["kept"]) and "kept" not in batch.column_names:
-                    batch = with_columns(
-                        batch, kept=pa.nulls(len(batch), pa.string())
-                    )  # an old one
+                    batch = with_columns(batch, kept=pa.nulls(len(batch), pa.string()))
                     batch = batch if columns else batch.select(SEGMENT.names)
                 yield batch
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from unicodedata import normalize
 
@@ -132,9 +133,11 @@ def plain(name: str) -> str:
     return name and re.sub(r"[\W_]+", "", normalize("NFKC", name).casefold())
 
 
-def look(label: str) -> str:
-    """What two labels share if they are probably a slip for one another."""
-    return normalize("NFKC", label).casefold().rstrip(".")
+def look_alikes(labels: Iterable[str]) -> list[tuple[str, str]]:
+    """Each label that is probably a slip for an earlier one, after that one."""
+    seen: dict[str, str] = {}
+    pairs = ((seen.setdefault(normalize("NFKC", x).casefold().rstrip("."), x), x) for x in labels)
+    return [(first, label) for first, label in pairs if first != label]
 
 
 def quoted(cell: object) -> str:

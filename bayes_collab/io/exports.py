@@ -298,11 +298,8 @@ def _read_arms(rows: RowChecks) -> tuple[str, pa.Array]:
     composed = [normalize("NFC", arm) for arm in ids.to_pylist()]
     if len(set(composed)) < len(composed):
         ids = pa.array(composed, ids.type)
-    spellings: dict[str, str] = {}
-    for arm in sorted(ids.to_pylist()):
-        first = spellings.setdefault(cells.look(arm), arm)
-        if first != arm:
-            rows.summary.warn(f"arms {first!r} and {arm!r} look alike, but count as two")
+    for first, arm in cells.look_alikes(sorted(ids.to_pylist())):
+        rows.summary.warn(f"arms {first!r} and {arm!r} look alike, but count as two")
     coded = ids.dictionary_encode()
     rows.look_up("arm_code", arm=coded.indices)
     return "arm", coded.dictionary

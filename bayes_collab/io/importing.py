@@ -7,11 +7,12 @@ import pandas as pd
 import pyarrow as pa
 
 from bayes_collab.data.calls import CALLS
+from bayes_collab.errors import naming
 from bayes_collab.history import Added, CallHistory
 from bayes_collab.history.old_ledger import WRITTEN, OldFile
 from bayes_collab.io.exports import Export
 from bayes_collab.io.summary import ALREADY_COUNTED
-from bayes_collab.io.table import failing_plainly, naming, open_bytes
+from bayes_collab.io.table import failing_plainly, open_bytes
 
 _BLOCK_BYTES = 1 << 22
 

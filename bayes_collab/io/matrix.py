@@ -9,10 +9,10 @@ import pyarrow as pa
 from bayes_collab.data.ids import as_distinct_ids
 from bayes_collab.data.limits import require_size, within_memory
 from bayes_collab.data.people import DEFAULT_RULES, IdRules, person_keys
-from bayes_collab.errors import InputError
+from bayes_collab.errors import InputError, naming
 from bayes_collab.io.cells import number, probability, unescaped
 from bayes_collab.io.small_table import SmallTable, first_full_row, role_columns
-from bayes_collab.io.table import FilePath, Rows, Table, naming, open_table
+from bayes_collab.io.table import FilePath, Rows, Table, open_table
 
 
 @within_memory()

@@ -105,10 +105,6 @@ class ReadOptions:
             require_number("message_length", self.message_seconds, 0.001)
         if self.window[0] >= self.window[1]:
             raise InputError(f"since ({self.since}) is after until ({self.until})")
-        self._check_names()
-        _ = self.slots, self.id_rules, self.status_words, self.kept
-
-    def _check_names(self) -> None:
         try:
             io.TextIOWrapper(io.BytesIO(), "utf-8" if self.encoding is None else self.encoding)
         except LookupError:
@@ -120,6 +116,7 @@ class ReadOptions:
                 raise InputError(
                     f"unknown {keyword} {zone!r}; use a name such as Asia/Kolkata"
                 ) from None
+        _ = self.slots, self.id_rules, self.status_words, self.kept
 
     def to_plain(self) -> dict[str, Any]:
         """The options that are set, as JSON values. `ReadOptions(**plain)` reads them back."""

@@ -1,24 +1,23 @@
 """The files that shape a plan: whom to call, when each may be called, and how many at once."""
 
 import math
-import os
+import pathlib
 import re
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from bayes_collab.data.arrays import first_positions
-from bayes_collab.data.ids import Id, as_distinct_ids, in_natural_order, positions
+from bayes_collab.data.ids import Id, as_distinct_ids, positions
 from bayes_collab.data.limits import require_size, within_memory
 from bayes_collab.data.people import DEFAULT_RULES, IdRules, person_keys, require_no_near_match
-from bayes_collab.errors import InputError, notify
-from bayes_collab.io.cells import flag, look, number, plain, quoted
+from bayes_collab.errors import InputError, naming, notify
+from bayes_collab.io.cells import flag, look_alikes, number, plain, quoted
 from bayes_collab.io.layout import columns_called
 from bayes_collab.io.matrix import names_a_user, read_wide, user_header
 from bayes_collab.io.small_table import SmallTable, filled, first_full_row, role_columns
-from bayes_collab.io.table import FilePath, Rows, Table, naming, open_table
+from bayes_collab.io.table import FilePath, Rows, Table, open_table
 
 _NO_VALUE = ("na", "n/a", "#n/a", "nan", "null")
 _CAPACITY_NAMES = {"capacity", "limit", "max", "maxcalls", "calls", "users"}
@@ -78,12 +77,8 @@ def roster_headers(path: FilePath, user: str | None) -> list[str]:
 def without_gaps(text: pd.Series) -> pd.Series:
     """With NaN for a word such as N/A. "None" may be a level, as of schooling, and stays."""
     text = text.mask(text.str.lower().isin(_NO_VALUE))
-    spellings: dict[str, str] = {}
-    for level in text.dropna().unique()[:1000]:
-        first = spellings.setdefault(look(level), level)
-        if first != level:
-            notify(f"the roster's values {first!r} and {level!r} look alike, but count as two")
-            break
+    for first, level in look_alikes(text.dropna().unique()[:1000])[:1]:
+        notify(f"the roster's values {first!r} and {level!r} look alike, but count as two")
     return text
 
 
@@ -160,37 +155,30 @@ def _only(source: Table, header: list[str], columns: list[int]) -> int:
 
 @within_memory()
 def read_allowed(
-    path: FilePath,
-    *,
-    arms: pd.Index | None = None,
-    offered: Iterable[Id] | None = None,
-    rules: IdRules = DEFAULT_RULES,
+    path: FilePath, arms: pd.Index, offered: Iterable[Id], rules: IdRules = DEFAULT_RULES
 ) -> pd.DataFrame:
     """The boolean users x arms frame for `choose(allowed=)`.
 
-    The file has a column of flags per arm, or a row for each allowed user and arm. Given `arms`,
-    the frame has exactly those columns. Pairs then forbid every arm not listed, and flags need a
-    column for each arm that is `offered`: by default, all.
+    The file has a column of flags per arm, or a row for each allowed user and arm. Pairs forbid
+    every arm not listed, and flags need a column for each arm that is `offered`.
     """
 
     def is_arm(name: str, cells: list[str]) -> bool:
         """A column of flags may be a misspelt arm, so only other columns are passed over."""
         is_flags = any(cells) and not any(math.isnan(_tick(cell)) for cell in cells)
-        return arms is None or _spelt_as(name, arms) in arms or is_flags
+        return _spelt_as(name, arms) in arms or is_flags
 
     source = open_table(path, names_a_user)
     top = user_header(source.head)
     is_long = top is not None and bool(role_columns(source.head[top], "arm"))
     if top is not None and is_long:
-        allowed = _read_pairs(source, top, rules, () if arms is None else arms)
+        allowed = _read_pairs(source, top, rules, arms)
     else:
         allowed = read_wide(source, _tick, "a flag such as 1, 0, yes or no", bool, is_arm, rules)
-    if arms is None:
-        return allowed
     with naming(source.path):
         names = as_distinct_ids([_spelt_as(name, arms) for name in allowed], "arm")
         positions(arms, names, "arm")
-        missing = [arm for arm in (arms if offered is None else offered) if arm not in names]
+        missing = [arm for arm in offered if arm not in names]
         if missing and not is_long:
             raise InputError(
                 f"has no column for {', '.join(map(quoted, missing[:15]))}, so it does not say "
@@ -235,26 +223,20 @@ def _read_pairs(source: Table, top: int, rules: IdRules, known: Iterable[Id]) ->
     for column in flags:  # a pair listed both ways is forbidden
         forbidden = table.values(column, _tick, "a flag such as 1 or 0") == 0
         grid[rows[forbidden], columns[forbidden]] = False
-    allowed = pd.DataFrame(grid, users.rename("user"), arms.rename("arm"))
-    return allowed[in_natural_order(allowed.columns)]
+    return pd.DataFrame(grid, users.rename("user"), arms)
 
 
-def read_capacity(
-    values: FilePath | Iterable[FilePath], *, arms: Iterable[str] = ()
-) -> dict[str, int]:
+def read_capacity(values: Iterable[str], arms: Sequence[str]) -> dict[str, int]:
     """The mapping for `choose(capacity=)`, from ARM=N values and files of arm and capacity.
 
     A bare N applies to each of `arms` that has no limit of its own.
     """
     capacity: dict[str, int] = {}
-    default, arms = None, list(arms)
-    for value in [values] if isinstance(values, str | os.PathLike) else values:
-        if (
-            isinstance(value, str)
-            and re.fullmatch(r"[-+\d\s.,_]*", value)
-            and not Path(value[:250]).is_file()
-        ):
-            if math.isnan(count := _count(value.strip())) or not arms:
+    default = None
+    for value in values:
+        names_a_file = pathlib.Path(value).is_file()
+        if re.fullmatch(r"[-+\d\s.,_]*", value) and not names_a_file:
+            if math.isnan(count := _count(value.strip())):
                 raise InputError(
                     f"a capacity must be a whole number, ARM=N or a file, not {value!r}"
                 )
@@ -264,8 +246,8 @@ def read_capacity(
                 )
             default = int(count)
             continue
-        is_file = not isinstance(value, str) or "=" not in value or Path(value[:250]).is_file()
-        for name, limit in _capacity_file(value) if is_file else _capacity_values(str(value)):
+        is_file = names_a_file or "=" not in value
+        for name, limit in _capacity_file(value) if is_file else _capacity_values(value):
             if (arm := _spelt_as(name, arms)) in capacity:
                 raise InputError(f"arm {arm!r} is given two capacities")
             capacity[arm] = limit

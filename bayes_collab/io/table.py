@@ -97,15 +97,6 @@ def open_bytes(path: Path) -> pa.NativeFile:
 
 
 @contextmanager
-def naming(place: object) -> Iterator[None]:
-    """Begin the message of any `InputError` with the file, line or flag at fault."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from None
-
-
-@contextmanager
 def failing_plainly(path: Path) -> Iterator[None]:
     """Turn the libraries' many ways of failing on a file into an `InputError`."""
     try:

@@ -316,12 +316,8 @@ def days_written(text: str) -> dict[str, int] | None:
     for order, reading in readings.items():
         with suppress(ValueError, OverflowError):
             if 1900 <= reading[0] < 2200:
-                days[order] = _midnight(date(*reading))
+                days[order] = (date(*reading) - date(1970, 1, 1)).days * DAY
     return days or None
-
-
-def _midnight(day: date) -> int:
-    return (day - date(1970, 1, 1)).days * DAY
 
 
 def day_under(days: dict[str, int], order: str | None) -> int | None:

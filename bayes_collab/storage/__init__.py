@@ -1,3 +1,1 @@
 """Saved state and model files."""
-
-__all__: list[str] = []

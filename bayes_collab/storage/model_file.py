@@ -8,7 +8,7 @@ from typing import Any
 
 import tomli_w
 
-from bayes_collab.errors import InputError, require_whole
+from bayes_collab.errors import InputError, naming, require_whole
 from bayes_collab.inference.gate import Gate
 from bayes_collab.inference.settings import SECTIONS, Table, from_table, require_known, to_table
 from bayes_collab.io.atomic import replacing
@@ -33,15 +33,14 @@ def load_model(path: str | os.PathLike[str]) -> dict[str, Any]:
     Example:
         `post = bc.fit(log, **bc.load_model("model.toml"))`
     """
-    file = model_path(path)
+    file = Path(path, "model.toml") if Path(path).is_dir() else Path(path)
     try:
-        return _built(upgraded(tomllib.loads(file.read_text(encoding="utf-8-sig"))))
+        with naming(file):
+            return _built(upgraded(tomllib.loads(file.read_text(encoding="utf-8-sig"))))
     except OSError as error:
         raise InputError(f"cannot read the model file {file}: {error.strerror}") from None
     except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
         raise InputError(f"{file} is not valid TOML in UTF-8: {error}") from None
-    except InputError as error:
-        raise InputError(f"{file}: {error}") from None
 
 
 def save_model(
@@ -72,10 +71,6 @@ def save_model(
     body = _ONE_VALUE_A_LINE.sub(_on_one_line, tomli_w.dumps(document))
     with replacing(path) as file:
         file.write((_commented(comment or "") + body).encode())
-
-
-def model_path(path: str | os.PathLike[str]) -> Path:
-    return Path(path, "model.toml") if Path(path).is_dir() else Path(path)
 
 
 def _built(document: Table) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from bayes_collab.data.counts import Counts
 from bayes_collab.data.ids import TEXT, as_ids
 from bayes_collab.data.observations import Observations
 from bayes_collab.data.ordered import OrderedCalls
-from bayes_collab.errors import InputError
+from bayes_collab.errors import InputError, naming
 from bayes_collab.inference.posterior import export
 from bayes_collab.inference.posterior.fit import Fit, seeded
 from bayes_collab.inference.posterior.queries import Posterior
@@ -66,12 +66,10 @@ def load_posterior(path: str | os.PathLike[str], *, model: NumPyroModel | None =
             if it does not give the saved draws the density that they had.
     """
     try:
-        with Path(path).open("rb") as file:
+        with naming(path), Path(path).open("rb") as file:
             return _from_arrays(netcdf.read(file), model)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 def _to_arrays(posterior: Posterior) -> Arrays:
@@ -187,11 +185,10 @@ def _model_table(model: Model) -> Table | None:
 
 def _settings(record: Table, model: NumPyroModel | None) -> FitSettings:
     sampler, gate = _sampler(record["sampler"]), from_table("gate", record["gate"])
+    rest = sampler, gate, record["goal"], record["max_users"]
     if isinstance(table := record["model"], dict):
         if table["kind"] == "dated":
-            return FitSettings(
-                DatedMixture(table), sampler, gate, record["goal"], record["max_users"]
-            )
+            return FitSettings(DatedMixture(table), *rest)
         saved = from_table("model", without_dated(table))
         if model is not None and model != saved:
             raise InputError(f"this holds its own model, {saved.description}, so leave model= out")
@@ -200,7 +197,7 @@ def _settings(record: Table, model: NumPyroModel | None) -> FitSettings:
         raise InputError(
             f"this was fitted with your own model, {record['model']}. Give it as model="
         )
-    return FitSettings.of(model, sampler, gate, record["goal"], record["max_users"])
+    return FitSettings.of(model, *rest)
 
 
 class _OutsideSampler(Sampler):

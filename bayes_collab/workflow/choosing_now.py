@@ -20,7 +20,7 @@ from bayes_collab.planning.room import Room
 from bayes_collab.planning.scores import LookAhead
 from bayes_collab.progress import stage
 from bayes_collab.storage.state import trusted_posterior
-from bayes_collab.workflow.limits import enrolled_on
+from bayes_collab.workflow.limits import borrowed_in, enrolled_on
 from bayes_collab.workflow.so_far import SoFar, Who
 
 MOST_CHOSEN_AGAIN = 2**17  # people in one run, which bounds its time
@@ -84,9 +84,8 @@ def _groups(now: SoFar) -> list[tuple[Who, Calendar]]:
     groups = [
         (x, now.calendar.scaled(x.mean())) for x in (~now.is_control, now.is_control) if x.any()
     ]
-    if borrowed := now.state.programme.rounds[now.position].get("borrowed"):
-        (treated, own), extra = groups[0], np.zeros(1 + len(now.arms))
-        extra[: len(borrowed)] = borrowed
+    if "borrowed" in (record := now.state.programme.rounds[now.position]):
+        (treated, own), extra = groups[0], borrowed_in(record, now.arms)
         groups[0] = treated, own.limited(own.budget + extra[0], own.lines + extra[1:])
     return groups
 

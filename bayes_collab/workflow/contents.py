@@ -3,8 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
+from bayes_collab.data.days import named
 from bayes_collab.errors import InputError
 from bayes_collab.history.segments import Segment
 from bayes_collab.storage import folder
@@ -88,7 +87,7 @@ def _named(export: str, segments: tuple[Segment, ...], path: Path) -> Segment:
 
 def _export(segment: Segment, date_order: str | None) -> Record:
     held, span = segment.contents, segment.contents.span(date_order)
-    first, last = (str(np.datetime64(day, "D")) for day in span) if span else (None, None)
+    first, last = map(named, span) if span else (None, None)
     return {
         "number": segment.source.number,
         "name": segment.source.name,

@@ -132,6 +132,11 @@ def calendar_of(record: Record, arms: pd.Index) -> Calendar:
     return Calendar.of(arms, ~arms.isin(record["arms"]), timezone=record.get("timezone"), **options)
 
 
+def borrowed_in(record: Record, arms: pd.Index) -> np.ndarray:
+    """By a round under `--pool`: of the budget, and of each arm's lines. A later arm has 0."""
+    return np.append(record["borrowed"], np.zeros(1 + len(arms)))[: 1 + len(arms)]
+
+
 def _flags_of(keywords: Iterable[str]) -> list[str]:
     singular = {"rest_days": "rest_day", "holidays": "holiday", "slot_times": "slot_time"}
     return [f"--{singular.get(name, name).replace('_', '-')}" for name in keywords]
@@ -155,9 +160,7 @@ def limits_for(job: Job, observed: Observed, earlier: Limits) -> Limits:
     elif job.carry and (carried is None or list(job.carry) != list(carried)):
         raise InputError("--carry needs --roster, whose columns it copies into the plan")
     if job.allowed:
-        allowed = read_allowed(
-            job.allowed, arms=policy.counts.arms, offered=policy.arms, rules=history.rules
-        )
+        allowed = read_allowed(job.allowed, policy.counts.arms, policy.arms, history.rules)
         if not len(allowed):
             notify(f"{job.allowed} has no rows, so everyone may be called in any slot")
         allowed = allowed[~history.is_barred(allowed.index)]
@@ -172,11 +175,11 @@ def limits_for(job: Job, observed: Observed, earlier: Limits) -> Limits:
                 f"the kept {flag} was given for other arms. Give it again, or give --no-limits"
             )
     arms, calendar = [str(arm) for arm in policy.arms], kept.calendar | dict(job.calendar)
-    capacity = dict[Id, int](read_capacity(job.capacity, arms=arms).items()) or kept.capacity
+    capacity = dict[Id, int](read_capacity(job.capacity, arms).items()) or kept.capacity
     if (timing := observed.timing).start:
         calendar["start"] = str(timing.start)
     if "lines" in job.calendar:
-        calendar["lines"] = read_capacity(job.calendar["lines"], arms=arms)
+        calendar["lines"] = read_capacity(job.calendar["lines"], arms)
     if job.attempts and "schedule" not in job.calendar:
         calendar.pop("schedule", None)
     attempts = job.attempts or (1 if "schedule" in calendar else kept.attempts)

@@ -14,6 +14,7 @@ from bayes_collab.planning.request import Request
 from bayes_collab.planning.scores import Scorer
 from bayes_collab.policies.savable import SavablePolicy
 from bayes_collab.workflow.job import Job
+from bayes_collab.workflow.limits import borrowed_in
 from bayes_collab.workflow.rounds import Task
 
 if TYPE_CHECKING:  # one machine needs no JAX
@@ -84,8 +85,7 @@ def pooled(job: Job, machines: Machines, task: Task, scorer: Scorer | None) -> T
         )
     elif "pool" in earlier and task.limits.calendar == task.earlier_limits.calendar:
         # The others' plans stand, so what was lent to them cannot be spent again.
-        amounts = np.zeros(1 + len(task.treated.arms))
-        amounts[: len(earlier["borrowed"])] = earlier["borrowed"]
+        amounts = borrowed_in(earlier, task.treated.arms)
     else:
         return task
     try:

@@ -92,10 +92,10 @@ def test_a_new_plan_is_private_and_has_compact_numbers(tmp_path):
 def test_escaped_ids_read_back_as_themselves(tmp_path):
     ids = [*FORMULAS, *PLAIN, "a;=1", "''-x", "'a"]
     write_plan(plan_for(ids).assign(reward=1), path := tmp_path / "plan.csv")
-    log, allowed = read_log(path), read_allowed(path)
+    log, allowed = read_log(path), read_allowed(path, pd.Index(ids), ids)
     assert log["user"].tolist() == log["arm"].tolist() == read_roster(path).tolist() == ids
     assert allowed.index.tolist() == ids
-    assert set(allowed.columns) == set(ids)
+    assert allowed.to_numpy().diagonal().all()
 
 
 def test_a_private_plan_stays_private(write):

@@ -15,6 +15,14 @@ from bayes_collab.io.roster import (
 USERS = ["007", "7", "NA", "+15550100"]
 
 
+def allowed_in(path, *arms):
+    return read_allowed(path, pd.Index(arms), arms)
+
+
+def as_typed(values):
+    return values if isinstance(values, list) else [str(values)]
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -76,7 +84,7 @@ def test_a_doubtful_roster_is_refused(write, text, message):
     ],
 )
 def test_allowed_forms(write, text):
-    allowed = read_allowed(write(text))
+    allowed = allowed_in(write(text), "am", "pm")
     assert allowed.to_dict("index") == {
         "007": {"am": True, "pm": False},
         "7": {"am": True, "pm": True},
@@ -86,7 +94,7 @@ def test_allowed_forms(write, text):
 
 def test_allowed_fills_in_arms(write):
     arms = pd.Index(["am", "pm"])
-    assert read_allowed(write("user,arm\na,pm\n"), arms=arms).to_numpy().tolist() == [[0, 1]]
+    assert read_allowed(write("user,arm\na,pm\n"), arms, arms).to_numpy().tolist() == [[0, 1]]
     retired = read_allowed(write("user,am\na,1\n"), arms=arms, offered=["am"])
     assert retired.to_numpy().tolist() == [[1, 0]]
     for text, message in [
@@ -101,7 +109,7 @@ def test_allowed_fills_in_arms(write):
         ("user,am\na,2\n", "line 2, column 'am': '2'"),
     ]:
         with pytest.raises(InputError, match=message):
-            read_allowed(write(text), arms=arms)
+            read_allowed(write(text), arms, arms)
 
 
 @pytest.mark.parametrize(
@@ -114,7 +122,7 @@ def test_allowed_fills_in_arms(write):
     ],
 )
 def test_allowed_takes_any_spelling_of_an_arm_and_passes_over_other_columns(write, text):
-    allowed = read_allowed(write(text), arms=pd.Index(["morning", "late_evening"]))
+    allowed = allowed_in(write(text), "morning", "late_evening")
     assert allowed.to_dict("list") == {"morning": [True, True], "late_evening": [False, True]}
 
 
@@ -128,7 +136,7 @@ def test_capacity_forms(write):
         write("Lines\nLimit,note,Arm\n1200.0,a,7\n0,b,pm\n"),
         ["pm=0", "1200"],
     ):
-        assert read_capacity(values, arms=["7", "pm"]) == {"7": 1200, "pm": 0}
+        assert read_capacity(as_typed(values), ["7", "pm"]) == {"7": 1200, "pm": 0}
     for values in (
         "am=-1",
         "am=1.5",
@@ -139,7 +147,7 @@ def test_capacity_forms(write):
         write("arm,max\n"),
     ):
         with pytest.raises(InputError):
-            read_capacity(values)
+            read_capacity(as_typed(values), ["am"])
 
 
 def test_matrix(write, tmp_path):
@@ -164,7 +172,7 @@ def test_matrix(write, tmp_path):
 def test_a_capacity_with_separators_or_given_twice(write):
     for text, number in (("5,000", 5000), ("1,00,000", 100_000)):
         assert read_capacity([text], arms=["a"]) == {"a": number}
-    assert read_capacity("a=5,000,b=12") == {"a": 5000, "b": 12}
+    assert read_capacity(["a=5,000,b=12"], ["a", "b"]) == {"a": 5000, "b": 12}
     for values, message in ((["1", "2"], "given twice, as 1 and 2"), (["5.000"], "whole number")):
         with pytest.raises(InputError, match=message):
             read_capacity(values, arms=["a"])
@@ -196,6 +204,6 @@ def test_a_slip_in_a_rosters_column_is_pointed_out(cells, message):
 def test_a_grid_past_the_limit_is_refused_before_its_cells_are_read(write, monkeypatch):
     monkeypatch.setattr(limits, "MAX_CELLS", 6)
     grid = "user,x,y\na,1,0\nb,1,1\nc,0,1\n"
-    assert read_allowed(write(grid)).shape == (3, 2)
+    assert allowed_in(write(grid), "x", "y").shape == (3, 2)
     with pytest.raises(InputError, match="4 users x 2 arms"):
-        read_allowed(write(grid + "d,1,1,one cell too many\n"))
+        allowed_in(write(grid + "d,1,1,one cell too many\n"), "x", "y")
