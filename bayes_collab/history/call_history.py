@@ -157,14 +157,15 @@ class CallHistory:
         Args:
             name: What to call the export.
             ids: Its users, each of them once.
-            calls: Batches of `CALLS` in order, whose `user` is a position in `ids`.
+            calls: Batches of `CALLS` in order, whose `user` is a position in `ids`, or -1 for
+                someone who was forgotten.
             db: A database to match them in.
             written: The same rows' `row` and `WRITTEN`, which only an `old_ledger` reads.
             known_rows: How many leading rows were one of the old ledger's files.
             no_overlap: Count rows that only look like an overlap, instead of stopping.
         """
         numbers, users = self._numbered(ids, strict=True)
-        barred = 0
+        numbers, barred = np.append(numbers, -1), 0
 
         def facts(batch: pa.Table) -> pa.Table:
             nonlocal barred
@@ -423,7 +424,8 @@ class CallHistory:
 
     def _source(self, name: str) -> Source:
         ends = (each.source.first_call + each.contents.last_row + 1 for each in self.segments)
-        return Source(self.exports_added + 1, name, max(ends, default=0))
+        taken = (int(each.calls[-1]) + 1 for each in self.outages)  # even by calls since erased
+        return Source(self.exports_added + 1, name, max([0, *ends, *taken]))
 
     def _beside_old_ledger(
         self, new: Segment, users: pd.Index, written: pa.Table, known_rows: int, no_overlap: bool
