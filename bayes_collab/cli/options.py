@@ -65,7 +65,8 @@ class SectionedCommand(click.Command):
         self.sections = sections
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        records = {str(each.name): each.get_help_record(ctx) for each in self.get_params(ctx)}
+        options = (each for each in self.get_params(ctx) if isinstance(each, click.Option))
+        records = {str(each.name): each.get_help_record(ctx) for each in options}
         left = {name: record for name, record in records.items() if record}
         for title, patterns in self.sections.items():
             rows = []

@@ -99,7 +99,7 @@ _SECTIONS = {
     "--by",
     multiple=True,
     metavar="COLUMN",
-    help="A roster's column to balance the groups over, and to show reach by in the report.",
+    help="A roster's column to balance the groups over, and to find outages and show reach by.",
 )
 @click.option(
     "--no-limits",

@@ -133,8 +133,7 @@ def round_for(task: Task, scorer: Scorer | None) -> Round:
         phones = task.limits.details_of(task.request.asked, history.rules)[PHONE].to_numpy()
         plan = kept_apart(plan, phones, calendar, task.request.arms)
     # On a calendar that follows dated calls, `expected` is of an answer, whatever the goal.
-    pickup = task.request.pickup_by_attempt
-    forecasts_answers = pickup is not None and np.isfinite(pickup).any()
+    forecasts_answers = np.isfinite(task.request.pickup_by_attempt).any()
     record = {
         "arms": policy.arms,
         "exports": history.exports_added,

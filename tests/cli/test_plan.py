@@ -361,6 +361,7 @@ def test_help_lists_each_option_once_by_task_and_the_usual_ones_first():
     }
     assert flags["Start here"][:3] == ["--state", "--out", "--report"]
     assert flags["Running unattended"] == ["--config", "--json", "--quiet", "--help"]
+    assert not any("[LOG]" in section for section in sections[1:])
     listed = [flag for own in flags.values() for flag in own]
     assert len(set(listed)) == len(listed) == len(main.get_command(None, "plan").params)
 
