@@ -4,10 +4,12 @@ from functools import cache
 
 import jax
 import numpy as np
+import numpyro
 import pandas as pd
 import pytest
 from numpyro import handlers
-from scipy.special import softmax
+from numpyro.infer import MCMC, NUTS
+from numpyro.infer.reparam import LocScaleReparam
 
 import bayes_collab as bc
 from bayes_collab.data.counts import Counts
@@ -66,38 +68,36 @@ def test_many_arms_give_the_conjugate_posterior_of_rank_one(sampler):
     assert abs(np.median(post.sd() / sd) - 1) < 0.03
 
 
-def quantities(sites, xp):
-    spreads = [xp.log(sites[name]) for name in ("arm_spread", "routine_spread")]
+def quantities(sites):
+    spreads = [np.log(sites[name]) for name in ("arm_spread", "routine_spread")]
     squares = (sites["z"] ** 2).mean(axis=(-1, -2))
-    return xp.stack([sites["mu"], *spreads, squares, sites["b"][..., 3], sites["b"][..., 4]], -1)
+    return np.stack([sites["mu"], *spreads, squares, sites["b"][..., 3], sites["b"][..., 4]], -1)
 
 
 @cache
-def importance_sampled(model):
+def by_stock_numpyro(model):
+    """On a non-centred form. Importance sampling from the prior misses the arms' heavy tails."""
     counts = counts_of(4, 60, 40)
 
-    def from_prior(key):
-        with handlers.trace() as sites, handlers.seed(rng_seed=key):
-            log_joint = model.classes(60).log_joint(counts.trials, counts.successes)
-        values = quantities({name: site["value"] for name, site in sites.items()}, jax.numpy)
-        return values, jax.nn.logsumexp(log_joint, axis=1).sum()
+    @handlers.reparam(config={"b": LocScaleReparam(0)})
+    def declared():
+        log_joint = model.classes(60).log_joint(counts.trials, counts.successes)
+        numpyro.factor("calls", jax.nn.logsumexp(log_joint, axis=1).sum())
 
-    keys = jax.random.split(jax.random.key(0), 20_000)
-    values, log_weights = map(np.asarray, jax.lax.map(from_prior, keys, batch_size=500))
-    return values, softmax(log_weights.astype(float))
+    mcmc = MCMC(NUTS(declared), num_warmup=300, num_samples=2000, progress_bar=False)
+    mcmc.run(jax.random.key(0))
+    return quantities(jax.device_get(mcmc.get_samples(group_by_chain=True)))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("sampler", [bc.Gibbs(draws=400), bc.NUTS()])
-def test_the_default_model_on_many_arms_matches_importance_sampling(sampler):
+@pytest.mark.parametrize("sampler", [bc.Gibbs(draws=400), bc.NUTS(draws=400)])
+def test_the_default_model_on_many_arms_matches_stock_numpyro(sampler):
     model = bc.HierarchicalMixture(arm_logit={3: 1.0})
     post = bc.fit(counts_of(4, 60, 40), model=model, sampler=sampler)
     assert post.verdict.passed
-    values, weights = importance_sampled(post.fit.model)
-    mean = weights @ values
-    sd = np.sqrt(weights @ (values - mean) ** 2)
-    draws = quantities(post.fit.draws.generated.shared, np)
-    error = 4.5 * np.sqrt((weights**2).sum() + 1 / ess(draws, "bulk"))
+    exact, draws = by_stock_numpyro(post.fit.model), quantities(post.fit.draws.generated.shared)
+    mean, sd = exact.mean(axis=(0, 1)), exact.std(axis=(0, 1))
+    error = 4.5 * np.sqrt(1 / ess(exact, "bulk") + 1 / ess(draws, "bulk"))
     assert (error < 0.6).all()
     assert (abs(draws.mean(axis=(0, 1)) - mean) < error * sd).all()
     assert (abs(draws.std(axis=(0, 1)) / sd - 1) < error).all()
