@@ -4,6 +4,7 @@ from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import product
 
 import jax
 import numpy as np
@@ -67,7 +68,7 @@ class DrawnRates(Rates):
 
     def moments(self, users: pd.Index) -> tuple[PerCell, PerCell]:
         if self._mean is None or self._variance is None:
-            return super().moments(users)
+            return self._of_all_draws(users) if self._local else super().moments(users)
         rows = self.observations.users.get_indexer(users)
         mean, variance = self._mean[rows], self._variance[rows]
         mean[rows < 0], variance[rows < 0] = super().moments(users[rows < 0])
@@ -104,6 +105,16 @@ class DrawnRates(Rates):
         """Naming the `only` site that is wanted saves time and memory."""
         parts = [self._block_sites(users[rows], draws, only) for rows in self.blocks(len(users))]
         return jax.tree.map(lambda *blocks: np.concatenate(blocks, axis=1), *parts)
+
+    def _of_all_draws(self, users: pd.Index) -> tuple[PerCell, PerCell]:
+        """For draws that came with no running moments. A belief's few would add their own error."""
+        sums = np.zeros((2, len(users), len(self.observations.table.arms)))
+        for rows, start in product(self.blocks(len(users)), range(0, self.total, _DRAWS)):
+            draws = np.arange(start, min(start + _DRAWS, self.total))
+            theta = self._block_sites(users[rows], draws, "theta")["theta"].astype(float)
+            sums[:, rows] += theta.sum(axis=0), (theta**2).sum(axis=0)
+        mean, square = sums / self.total
+        return mean.astype(np.float32), (square - mean**2).clip(0).astype(np.float32)
 
     def _block_sites(self, users: pd.Index, draws: DrawNumbers, only: str | None) -> Arrays:
         padded = users[np.arange(_BLOCK) % len(users)]

@@ -220,6 +220,9 @@ def test_an_approximation_matches_brute_force_or_fails_the_gate(name, kind):
     post = bc.fit(COUNTS, model=CASES[name], sampler=longer(DEFAULTS[kind]))
     if post.verdict.passed or (name, kind) == ("user-written", "laplace"):
         found = post.mean().to_numpy(), post.sd().to_numpy()
+        if name == "user-written":  # they are of every draw
+            theta = post.to_arviz(users=COUNTS.users)["posterior"]["theta"].to_numpy()
+            np.testing.assert_allclose(found, (theta.mean((0, 1)), theta.std((0, 1))), atol=1e-3)
         assert max(worst_errors(brute_force(name), *found, post.verdict, DEFAULTS[kind])) < 1
 
 

@@ -15,7 +15,7 @@ from bayes_collab.samplers.flat_density import FlatDensity, Point, flat_value_an
 from bayes_collab.samplers.kernels.laplace import Laplace
 from bayes_collab.samplers.keys import Seed, key_of
 from bayes_collab.samplers.normal import Normal
-from bayes_collab.samplers.protocol import Warmup
+from bayes_collab.samplers.protocol import Length, Warmup
 
 _PARTICLES = 8
 _FIRST_RATE, _LAST_RATE = 0.1, 0.003
@@ -31,10 +31,11 @@ class SVI(Laplace):
 
     Example:
         >>> SVI(warmup=1000)
-        SVI(chains=4, warmup=1000, draws=200)
+        SVI(chains=4, warmup=1000, draws=1000)
     """
 
     warmup: Warmup = 400
+    draws: Length = 1000  # with fewer, Pareto k is noisy enough to pass a funnel by luck
 
     def fitted(self, density: FlatDensity, start: Point, rng: np.random.Generator) -> Normal:
         proposal = super().fitted(density, start, rng)
