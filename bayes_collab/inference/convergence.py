@@ -27,7 +27,7 @@ def sample_until_passed(
     """Take `length` draws a chain, and double them after each failure, as the gate allows."""
     if isinstance(run, ImportanceRun):
         return _resample_until_passed(run, length, monitor)
-    gate, note = monitor.gate, _RESAMPLED if run.resampled_length else None
+    gate, cures = monitor.gate, []
     lengths = [length << extension for extension in range(gate.extensions + 1)]
     draws = run.sample(min(max(length, run.resampled_length), lengths[-1]))
     while True:
@@ -40,14 +40,16 @@ def sample_until_passed(
         if verdict.passed or _is_hopeless(verdict) or not gate.extensions:
             break
         if verdict.diagnosis == "divergences" and run.shorten_steps():
-            draws, note = run.sample(verdict.draws), SHORTENED
+            cures.append(SHORTENED)
+            draws = run.sample(verdict.draws)
         elif run.resampled_length and (more := _further(verdict, lengths[-1])) is not None:
             if not more:
                 break
             draws = run.sample(more)
         elif needs_tempering(run, verdict, gate, lengths[-1] / verdict.draws):
             run.temper()
-            draws, note = run.sample(min(x for x in lengths if x >= _FAIR_TRIAL)), TEMPERED
+            cures.append(TEMPERED)
+            draws = run.sample(min(x for x in lengths if x >= _FAIR_TRIAL))
         elif verdict.draws >= lengths[-1]:
             break
         elif verdict.draws > length and _are_apart(verdict):
@@ -61,27 +63,27 @@ def sample_until_passed(
     if was_costly and (verdict.passed or _is_only_short(verdict)):
         scale = max(_ESS_MARGIN * gate.ess / _least_ess(verdict), _FASTEST_SHRINKING)
         run.carry(draws, max(length, min(int(scale * verdict.draws), lengths[-1] // 2)))
-    return draws, _noting(verdict, note)
+    return draws, _noting(verdict, [_RESAMPLED] if run.resampled_length else cures)
 
 
 def sample_briefly(
     run: Run | ImportanceRun, length: int, monitor: Monitor
 ) -> tuple[Draws, Verdict]:
     """The same with no tempering, and giving up as soon as a few doublings would not do."""
-    gate, draws, note = monitor.gate, run.sample(length), None
+    gate, draws, cures = monitor.gate, run.sample(length), []
     longest = length << min(gate.extensions, _QUICK_EXTENSIONS)
     while True:
         verdict = monitor.judge(draws, with_cells=False)
         verdict = monitor.judge(draws) if verdict.passed else verdict
         has_diverged = verdict.diagnosis == "divergences" and gate.extensions
         if has_diverged and isinstance(run, Run) and run.shorten_steps():
-            note = SHORTENED
+            cures.append(SHORTENED)
         elif (
             verdict.diagnosis != "too few draws"
             or verdict.draws >= longest
             or _ESS_MARGIN * _least_ess(verdict) * longest / verdict.draws < gate.ess
         ):
-            return draws, _noting(verdict, note)
+            return draws, _noting(verdict, cures)
         draws = run.sample(verdict.draws)
 
 
@@ -119,8 +121,8 @@ def _further(verdict: Verdict, longest: int) -> int | None:
     return min(verdict.draws, limit - verdict.draws)
 
 
-def _noting(verdict: Verdict, note: str | None) -> Verdict:
-    return replace(verdict, notes=(*verdict.notes, note)) if note else verdict
+def _noting(verdict: Verdict, notes: list[str]) -> Verdict:
+    return replace(verdict, notes=(*verdict.notes, *notes))
 
 
 def _is_only_short(verdict: Verdict) -> bool:
