@@ -1,7 +1,7 @@
 """The files that shape a plan: whom to call, when each may be called, and how many at once."""
 
 import math
-import pathlib
+import os
 import re
 from collections.abc import Iterable, Sequence
 
@@ -234,7 +234,8 @@ def read_capacity(values: Iterable[str], arms: Sequence[str]) -> dict[str, int]:
     capacity: dict[str, int] = {}
     default = None
     for value in values:
-        names_a_file = pathlib.Path(value).is_file()
+        # Path.is_file raises on a list of ARM=N that is too long for a file's name.
+        names_a_file = os.path.isfile(value)  # noqa: PTH113
         if re.fullmatch(r"[-+\d\s.,_]*", value) and not names_a_file:
             if math.isnan(count := _count(value.strip())):
                 raise InputError(

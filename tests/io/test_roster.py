@@ -207,3 +207,9 @@ def test_a_grid_past_the_limit_is_refused_before_its_cells_are_read(write, monke
     assert allowed_in(write(grid), "x", "y").shape == (3, 2)
     with pytest.raises(InputError, match="4 users x 2 arms"):
         allowed_in(write(grid + "d,1,1,one cell too many\n"), "x", "y")
+
+
+def test_a_list_of_capacities_may_be_longer_than_a_files_name():
+    capacity = {f"slot-{number}": 1000 + number for number in range(40)}
+    typed = ",".join(f"{arm}={limit}" for arm, limit in capacity.items())
+    assert read_capacity([typed], list(capacity)) == capacity
