@@ -152,9 +152,10 @@ def fit_observations(
     settings.model_for(observations)  # refuses a model that does not suit them
     if not observations.trials.any():
         fitted, ended = Fit.of_prior(settings, observations, rng), None
-        verdict = Verdict(passed=True, reasons=(NO_DATA,))
+        verdict, is_sample = Verdict(passed=True, reasons=(NO_DATA,)), False
     else:
         route = Route.of(settings, observations, peers)
+        is_sample = route.size < len(observations.users)
         if settings.model.reads_order:  # machines that fit one sample need the same seed
             rng = np.random.default_rng(peers.agreed(rng.integers(2**63, size=1)))
         chains = _Chains(settings, rng, warm, init, progress)
@@ -167,7 +168,6 @@ def fit_observations(
                 fitted, verdict, ended = chains.exact(observations, route.fitted(observations))
         verdict = _noting_bias(verdict, settings.sampler)
     if isinstance(settings.model, HasTerms):
-        is_sample = 0 < len(fitted.fitted_users) < len(observations.users)
         notes = settings.model.notes(observations, is_sample=is_sample)
         verdict = replace(verdict, notes=(*verdict.notes, *notes))
     return Posterior(fitted, verdict), ended
